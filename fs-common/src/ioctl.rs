@@ -7,21 +7,22 @@ use crate::rules::Operation;
 pub const NAME_MASK: u32 = 0xffff;
 
 /// Requests that change an inode even through a read-only descriptor.
-pub const CHANGE_FLAGS: [u32; 8] = [
+pub const CHANGE_FLAGS: [u32; 6] = [
     0x6602, // FS_IOC_SETFLAGS
     0x5820, // FS_IOC_FSSETXATTR
-    0x7602, // FS_IOC_SETVERSION
-    0x6604, // EXT4_IOC_SETVERSION
     0x6609, // EXT4_IOC_MIGRATE
     0x6613, // FS_IOC_SET_ENCRYPTION_POLICY
     0x6685, // FS_IOC_ENABLE_VERITY
     0x941a, // BTRFS_IOC_SUBVOL_SETFLAGS
 ];
 
-/// Requests that type into a terminal, or that copy, make or remove a tree with no path check.
-pub const ESCAPES: [u32; 8] = [
+/// Requests that type into a terminal, change the generation by which an inode is known, or copy,
+/// make or remove a tree with no path check.
+pub const ESCAPES: [u32; 10] = [
     0x5412, // TIOCSTI
     0x541c, // TIOCLINUX
+    0x7602, // FS_IOC_SETVERSION
+    0x6604, // EXT4_IOC_SETVERSION
     0x9401, // BTRFS_IOC_SNAP_CREATE
     0x940e, // BTRFS_IOC_SUBVOL_CREATE
     0x940f, // BTRFS_IOC_SNAP_DESTROY

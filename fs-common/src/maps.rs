@@ -108,6 +108,8 @@ pub struct Remembered {
     pub number: u64,
     /// Its filesystem.
     pub device: u32,
+    /// Its generation, since a filesystem that is mounted anew may repeat all three.
+    pub generation: u32,
     /// [`Shared::moves`] when it was walked to.
     pub moves: u64,
     /// [`Scope::anchors`] then.

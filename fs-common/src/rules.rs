@@ -235,6 +235,13 @@ pub fn judge(operation: Operation, path: Standing) -> Result<(), Reason> {
     }
 }
 
+/// Whether a pseudo-terminal whose path has these rights may be opened by one who has either end of
+/// it open already. It needs no grant, but a deny wins.
+#[inline(always)]
+pub fn admits_own_terminal(rights: Rights) -> bool {
+    rights.contains(Rights::FOLLOW)
+}
+
 /// Judges a hard link to a `kind` of file.
 ///
 /// # Errors

@@ -30,13 +30,14 @@ pub fn open(file: File) -> i32 {
     judge(&mut request, run)
 }
 
-/// A descriptor that arrives from another process, which is as good as an open.
+/// A descriptor that arrives from another process, which is as good as an open. A terminal is its
+/// sender's to give, as a client gives one to `tmux`.
 #[inline(always)]
 pub fn receive(file: File) -> i32 {
     rare(Operation::Read, |request| {
         request.on(file.dentry());
         describe_open(file, request);
-        !file.is_path_only()
+        !file.is_path_only() && !file.dentry().is_on_devpts()
     })
 }
 

@@ -51,7 +51,8 @@ pub fn recall(memory: Memory, now: Moment, dentry: Dentry<Direct>, folder: &mut 
         && fresh(&entry.number) == number
         && fresh(&entry.moves) == now.moves
         && fresh(&entry.anchors) == now.anchors
-        && fresh(&entry.device) == dentry.device();
+        && fresh(&entry.device) == dentry.device()
+        && fresh(&entry.generation) == dentry.generation();
     *folder = fresh(&entry.folder);
     is_same && fresh(&entry.version) == version
 }
@@ -59,8 +60,10 @@ pub fn recall(memory: Memory, now: Moment, dentry: Dentry<Direct>, folder: &mut 
 /// Keeps `folder` as the state of `dentry`, unless another task is writing the same entry.
 #[inline(always)]
 pub fn remember(memory: Memory, now: Moment, dentry: Dentry<Direct>, folder: &Anchor) {
-    // A removed folder's inode number is given again with no further move.
-    if !memory.remembers() || dentry.is_removed() || !dentry.is_moved_only_through_hooks() {
+    if !memory.remembers()
+        || dentry.is_removed_or_encrypted()
+        || !dentry.is_moved_only_through_hooks()
+    {
         return;
     }
     let number = dentry.inode_number();
@@ -73,8 +76,8 @@ pub fn remember(memory: Memory, now: Moment, dentry: Dentry<Direct>, folder: &An
         if seen != version {
             return;
         }
-        ((*entry).dentry, (*entry).number, (*entry).device) =
-            (dentry.address(), number, dentry.device());
+        ((*entry).dentry, (*entry).number) = (dentry.address(), number);
+        ((*entry).device, (*entry).generation) = (dentry.device(), dentry.generation());
         ((*entry).moves, (*entry).anchors, (*entry).folder) = (now.moves, now.anchors, *folder);
         asm!("*(u64 *)({0} + 0) = {1}", in(reg) &raw mut (*entry).version, in(reg) version + 2, options(nostack));
     }

@@ -108,6 +108,12 @@ impl Found {
         Ok(Standing { rights: Rights(self.rights.into()), beneath: self.beneath, anchor })
     }
 
+    /// Whether one who has this pseudo-terminal open already may open it again.
+    #[inline(always)]
+    pub fn admits_own_terminal(&self) -> bool {
+        self.standing(Side::Source).is_ok_and(|it| rules::admits_own_terminal(it.rights))
+    }
+
     /// Judges an operation on this path alone.
     #[inline(always)]
     pub fn judge(&self, operation: Operation) -> Result<(), (Reason, Side)> {

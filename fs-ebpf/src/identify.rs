@@ -12,7 +12,8 @@ use crate::maps::Memory;
 #[expect(clippy::needless_pass_by_value, reason = "the attribute fixes the signature")]
 fn identify(context: RawTracePointContext) -> u32 {
     let Some(memory) = Memory::get() else { return 1 };
-    let dentry = Task::current().descriptor(argument::<0>(&context));
+    let Some(file) = Task::current().descriptor(argument::<0>(&context) as u32) else { return 1 };
+    let dentry = file.dentry();
     let (inode, may_fold) = (dentry.identity(), dentry.may_ignore_case().into());
     memory.set_identity(Identity {
         inode,

@@ -5,13 +5,13 @@ use fs_common::maps::{Area, LEVELS, Scope};
 use fs_common::record::NO_PATH;
 use fs_common::rules::{EACCES, EXDEV, Operation, Reason, Side};
 
-use crate::far;
 use crate::kernel::Task;
 use crate::maps::Memory;
 use crate::report::{self, Outcome};
 use crate::request::Request;
 use crate::runs::Run;
 use crate::verifier::{global, opaque};
+use crate::{far, terminals};
 
 /// The hook's result, for a task whose outermost run is `first`.
 #[inline(always)]
@@ -123,9 +123,13 @@ const HELD: u32 = 1;
 const NOT_HELD: u32 = 2;
 
 global! {
-    /// Whether the request opens an inherited stream, and with access that the stream has.
+    /// Whether the request opens an inherited stream or the task's own terminal, and with access
+    /// that the task has to it already.
     fn stream_access(request: &mut Request, run: u32) -> u32, else NOT_HELD, {
         let Some(memory) = Memory::get().filter(|_| request.stream_needs != Rights::NONE) else { return NO_STREAM };
+        if request.found[0].admits_own_terminal() && terminals::is_own(request.dentries[0]) {
+            return HELD;
+        }
         let (scope, inode) = (memory.scope(Run(run).slot()), request.dentries[0].identity());
         let mut held = Rights::NONE;
         for (stream, rights) in scope.streams.iter().zip(scope.stream_rights) {

@@ -23,6 +23,7 @@ mod report;
 mod request;
 mod restart;
 mod runs;
+mod terminals;
 mod verifier;
 
 #[unsafe(no_mangle)]

@@ -55,7 +55,7 @@ const CONFIGURATION: &[&str] = &[
 #[rustfmt::skip]
 const DEVICES: &[&str] = &[
     "/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx",
-    "/dev/console", "/dev/pts/*",
+    "/dev/pts/ptmx",
     "/proc/*/comm", "/proc/*/task/*/comm", "/proc/*/oom_score_adj", "/proc/*/coredump_filter",
     "/proc/*/uid_map", "/proc/*/gid_map", "/proc/*/setgroups",
 ];

@@ -254,7 +254,10 @@ impl<'a> Proxy<'a> {
                 let inherited = matches!(operation, Operation::Read | Operation::Write)
                     && operation.needs().is_some_and(|needed| held.contains(needed));
                 let verdict = standing.and_then(|it| rules::judge(operation, it));
-                Some((operation, verdict.err().filter(|_| !inherited)?))
+                let why = verdict.err().filter(|_| !inherited)?;
+                let is_own = standing.is_ok_and(|it| rules::admits_own_terminal(it.rights))
+                    && self.is_own_terminal(file);
+                (!is_own).then_some((operation, why))
             });
             let operation = refused.map_or(operations[0], |(operation, _)| operation);
             attempt(operation, [sight.place, None], refused.map(|(_, why)| (why, Side::Source)))

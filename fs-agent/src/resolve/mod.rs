@@ -102,6 +102,11 @@ pub trait Caller {
         Err(Errno::NXIO)
     }
 
+    /// Whether they have either end of `terminal`, which is `/dev/pts/INDEX`, open to read and write.
+    fn holds_terminal(&self, _terminal: BorrowedFd, _index: u32) -> bool {
+        false
+    }
+
     /// Told just before a step that waits for another process, such as opening a FIFO.
     fn will_wait(&self) {}
 }

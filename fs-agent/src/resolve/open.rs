@@ -170,12 +170,16 @@ impl<'a> Proxy<'a> {
         ruling.enforce(|| Ok(()))?.carry_out(|| Ok(file))
     }
 
+    /// Whether `file` is a pseudo-terminal that the caller has made, or works in.
+    pub(super) fn is_own_terminal(self, file: &Found) -> bool {
+        let Some((PSEUDO_TERMINALS, index)) = character_device(file) else { return false };
+        file.name.path().is_some_and(|path| *path == format!("/dev/pts/{index}"))
+            && self.caller.holds_terminal(file.as_fd(), index)
+    }
+
     /// For `/dev/tty`, the caller's terminal where this process has another.
     fn terminal_behind(self, file: &Found) -> Result<Option<OwnedFd>> {
-        let numbers = |device| (rustix::fs::major(device), rustix::fs::minor(device));
-        if !file.status.file_type.is_char_device()
-            || numbers(file.status.stands_for) != CONTROLLING_TERMINAL
-        {
+        if character_device(file) != Some(CONTROLLING_TERMINAL) {
             return Ok(None);
         }
         match self.caller.terminal()?.map(numbers) {
@@ -187,6 +191,14 @@ impl<'a> Proxy<'a> {
             Some(_) => Err(Errno::NXIO),
         }
     }
+}
+
+fn numbers(device: u64) -> (u32, u32) {
+    (rustix::fs::major(device), rustix::fs::minor(device))
+}
+
+fn character_device(file: &Found) -> Option<(u32, u32)> {
+    file.status.file_type.is_char_device().then(|| numbers(file.status.stands_for))
 }
 
 /// The kernel's defence against another user's file in a shared folder, which a reopen would miss.

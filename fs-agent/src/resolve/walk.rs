@@ -145,6 +145,11 @@ impl<'a, 'b> Walk<'a, 'b> {
             while !rest.is_empty() {
                 let (step, after) = rest.split_at(rest.find_byte(b'/').unwrap_or(rest.len()));
                 let next = without_leading_slashes(after);
+                // The next step makes the same checks, and a link can hold thousands of these.
+                if step == b"." && !next.is_empty() {
+                    rest = next;
+                    continue;
+                }
                 let flags = match (after.is_empty(), follow) {
                     (false, _) => OFlags::DIRECTORY,
                     (true, true) => OFlags::empty(),

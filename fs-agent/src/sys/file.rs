@@ -30,8 +30,8 @@ impl FlagsRequest {
 
     pub(crate) fn new(request: u32) -> Result<Self> {
         let size = match request {
-            // FS_IOC_SETFLAGS and both SETVERSIONs take an `int`, whatever their numbers say.
-            0x4008_6602 | 0x4008_7602 | 0x4008_6604 => 4,
+            // FS_IOC_SETFLAGS takes an `int`, whatever its number says.
+            0x4008_6602 => 4,
             0x401c_5820 => Self::SIZE_MAX, // FS_IOC_FSSETXATTR
             0x4008_941a => 8,              // BTRFS_IOC_SUBVOL_SETFLAGS
             0x6609 => 0,                   // EXT4_IOC_MIGRATE

@@ -13,16 +13,18 @@ use crate::verifier::global;
 /// A name shorter than this is stored inside its dentry.
 pub const SHORT_NAME: usize = 32;
 
-const S_IFMT: u16 = 0o170_000;
+pub(super) const S_IFMT: u16 = 0o170_000;
 const S_IFDIR: u16 = 0o040_000;
 const S_IFLNK: u16 = 0o120_000;
 const S_DEAD: u32 = 1 << 4;
+const S_ENCRYPTED: u32 = 1 << 14;
 const S_CASEFOLD: u32 = 1 << 15;
 const DCACHE_DISCONNECTED: u32 = 1 << 5;
 const SB_KERNMOUNT: u64 = 1 << 22;
 const SB_NOUSER: u64 = 1 << 31;
 const BTRFS_MAGIC: u64 = 0x9123_683e;
 const PROC_MAGIC: u64 = 0x9fa0;
+const DEVPTS_MAGIC: u64 = 0x1cd1;
 const EXT4_MAGIC: u64 = 0xef53;
 const XFS_MAGIC: u64 = 0x5846_5342;
 const TMPFS_MAGIC: u64 = 0x0102_1994;
@@ -120,10 +122,17 @@ impl<R: Reader> Dentry<R> {
         field!(R, u32, self.superblock(), SuperDevice)
     }
 
-    /// For a folder.
+    /// The warning on [`Self::inode_number`] holds here too.
     #[inline(always)]
-    pub fn is_removed(self) -> bool {
-        field!(R, u32, self.inode(), InodeFlags) & S_DEAD != 0
+    pub fn generation(self) -> u32 {
+        field!(R, u32, self.inode(), InodeGeneration)
+    }
+
+    /// Whether this folder's number can come to stand for another path with no further move: a
+    /// removed one's is given again, and an encrypted one's name changes with its key.
+    #[inline(always)]
+    pub fn is_removed_or_encrypted(self) -> bool {
+        field!(R, u32, self.inode(), InodeFlags) & (S_DEAD | S_ENCRYPTED) != 0
     }
 
     /// Not zero while a name in this folder is being made, renamed or removed.
@@ -147,6 +156,11 @@ impl<R: Reader> Dentry<R> {
     #[inline(always)]
     pub fn is_on_procfs(self) -> bool {
         field!(R, u64, self.superblock(), SuperMagic) == PROC_MAGIC
+    }
+
+    #[inline(always)]
+    pub fn is_on_devpts(self) -> bool {
+        field!(R, u64, self.superblock(), SuperMagic) == DEVPTS_MAGIC
     }
 
     /// Whether it was found by file handle and has no known parent.

@@ -1,5 +1,6 @@
 //! Typed access to kernel structures. No other module reads kernel memory.
 
+mod descriptors;
 mod files;
 mod read;
 mod tasks;

@@ -39,14 +39,6 @@ impl Task {
     pub fn cgroup(self) -> Cgroup {
         Cgroup(field!(Probed, u64, field!(Probed, u64, self.0, TaskCgroups), SetCgroup))
     }
-
-    /// The dentry behind an open descriptor.
-    #[inline(always)]
-    pub fn descriptor(self, number: u64) -> Dentry<Probed> {
-        let table = field!(Probed, u64, field!(Probed, u64, self.0, TaskFiles), FilesTable);
-        let file = probe(field!(Probed, u64, table, TableFiles) + number * 8);
-        Dentry::at(field!(Probed, u64, file, FileDentry))
-    }
 }
 
 /// A `struct cgroup`.

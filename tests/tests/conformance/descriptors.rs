@@ -64,8 +64,8 @@ fn metadata_cannot_be_changed_through_a_read_only_descriptor() {
         trial.refuses(call!(SYS_fchown, kept, -1, group), denied("chown", &path));
         trial.allows(call!(SYS_fchown, open, -1, group));
 
-        let (verity, set_version, encrypt) = (0x4080_6685, 0x4008_7602, 0x800c_6613_u32);
-        for request in [verity, set_version, encrypt] {
+        let (verity, encrypt) = (0x4080_6685, 0x800c_6613_u32);
+        for request in [verity, encrypt] {
             trial
                 .refuses(call!(SYS_ioctl, kept, request, Arg::Output(128)), denied("flags", &path));
         }

@@ -147,36 +147,6 @@ fn an_outsider_cannot_be_signalled_by_a_side_door() {
 }
 
 #[test]
-fn nothing_can_be_typed_into_a_terminal() {
-    let project = areas::project();
-    let mut trial = project.trial(&areas::policy());
-    let child = trial.subject.fork();
-    let master = trial.subject.open("/dev/ptmx", libc::O_RDWR | libc::O_NOCTTY);
-    trial.subject.must(&call!(SYS_ioctl, master, libc::TIOCSPTLCK, words![0]));
-    let (_, number) =
-        trial.subject.output(&call!(SYS_ioctl, master, libc::TIOCGPTN, Arg::Output(4)));
-    let name = format!("/dev/pts/{}", u32::from_ne_bytes(number.try_into().unwrap()));
-    trial.subject.must(&call!(SYS_setsid));
-    let terminal = trial.subject.open(&name, libc::O_RDWR);
-    trial.subject.must(&call!(SYS_ioctl, terminal, libc::TIOCSCTTY, 0));
-
-    for request in [libc::TIOCSTI, 1 << 32 | libc::TIOCSTI, libc::TIOCLINUX] {
-        trial.refuses(
-            call!(SYS_ioctl, terminal, request, "\n"),
-            Refusal::pathless("ioctl", "escape"),
-        );
-    }
-    let (_, waiting) =
-        trial.subject.output(&call!(SYS_ioctl, terminal, libc::FIONREAD, Arg::Output(4)));
-    trial.same(waiting, [0; 4]);
-    trial.allows(call!(SYS_ioctl, terminal, libc::TIOCGWINSZ, Arg::Output(8)));
-    // Closing the master would hang the child up before it could end in good order.
-    trial.subject.must(&call!(SYS_rt_sigprocmask, libc::SIG_BLOCK, words![1], 0, 8));
-    trial.subject.join(child);
-    trial.finish();
-}
-
-#[test]
 fn bpf_and_file_handles_are_closed() {
     const BPF_OBJ_GET: i32 = 7;
     let project = areas::project();

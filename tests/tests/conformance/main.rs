@@ -14,5 +14,6 @@ mod operations;
 mod paths;
 mod routes;
 mod sockets;
+mod terminals;
 
 cases!(run, fs_tests::Project::trial);

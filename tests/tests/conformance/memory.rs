@@ -4,6 +4,7 @@ use std::fs;
 
 use fs_tests::{Op, Project, call, denied};
 use libc::{AT_FDCWD, AT_REMOVEDIR, O_CREAT, O_PATH, O_RDONLY, O_WRONLY};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde_json::json;
 
 #[test]
@@ -20,6 +21,25 @@ fn a_folder_that_is_moved_from_outside_is_judged_by_its_new_name() {
         fs::rename(project.path(to), project.path(from)).unwrap();
     }
     trial.allows(Op::read(&file));
+    trial.finish();
+}
+
+#[test]
+fn folders_that_are_exchanged_or_replaced_from_outside_change_their_rights() {
+    let project = Project::with(&["open/deep/file", "hidden/deep/file"]);
+    let mut trial = project.trial(&json!({"deny": ["hidden"]}));
+    let files =
+        ["open", "hidden"].map(|top| trial.subject.hold(&format!("{top}/deep/file"), O_PATH));
+    let [open, hidden] = ["open", "hidden"].map(|top| project.path(top));
+    for turn in 0..4 {
+        trial.allows(Op::read(&files[turn % 2]));
+        trial.refuses(Op::read(&files[1 - turn % 2]), denied("read", "hidden/deep/file"));
+        renameat_with(CWD, &open, CWD, &hidden, RenameFlags::EXCHANGE).unwrap();
+    }
+    fs::remove_dir_all(hidden.join("deep")).unwrap();
+    trial.allows(Op::read(&files[0]));
+    fs::rename(&open, &hidden).unwrap();
+    trial.refuses(Op::read(&files[0]), denied("read", "hidden/deep/file"));
     trial.finish();
 }
 

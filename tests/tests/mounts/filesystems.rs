@@ -1,7 +1,7 @@
 //! The same answers on every filesystem, and a refusal where names are not exact.
 
 use fs_tests::wire::Arg;
-use fs_tests::{Backend, Errno, Op, Project, Refusal, Run, Trial, areas, call, denied};
+use fs_tests::{Backend, Errno, Op, Project, Refusal, Run, Trial, areas, call, denied, words};
 use serde_json::json;
 
 use crate::stage::Stage;
@@ -36,6 +36,59 @@ fn ext4() {
     stage.project.move_root(place.into());
     areas::fill(&stage.project);
     every_operation(&stage.project).finish();
+}
+
+/// Without checksums, ext4 lets an owner set the generation by which an anchor is known.
+#[test]
+fn the_workspace_cannot_be_disguised_as_another_inode() {
+    let mut stage = Stage::new();
+    let place = stage.format("mkfs.ext4 -q -O ^metadata_csum", "ext4");
+    stage.project.move_root(place.into());
+    stage.project.add(&[".env", "file"]);
+    let mut trial = stage.project.trial(&json!({"deny": [".env"]}));
+    let root = trial.subject.open(".", libc::O_RDONLY);
+    for set_version in [0x4008_7602, 0x4008_6604] {
+        let refusal = Refusal::pathless("ioctl", "escape");
+        trial.refuses(call!(SYS_ioctl, root, set_version, words![1]), refusal);
+    }
+    trial.refuses(Op::read(".env"), denied("read", ".env"));
+    trial.allows(Op::read("file"));
+    trial.finish();
+}
+
+/// Adding the key renames a folder with no hook.
+#[test]
+fn an_encrypted_folder_is_judged_by_its_plain_name_once_it_is_unlocked() {
+    const SET_POLICY: u32 = 0x800c_6613;
+    const ADD_KEY: u32 = 0xc050_6617;
+    const REMOVE_KEY: u32 = 0xc040_6618;
+    const KEY_NAME: u64 = 7;
+    let mut stage = Stage::new();
+    let place = stage.format("mkfs.ext4 -q -O encrypt", "ext4");
+    stage.project.move_root(place.into());
+    stage.project.sh("mkdir vault");
+    let mut owner = stage.project.unconfined();
+    let [root, vault] = [".", "vault"].map(|path| owner.open(path, libc::O_RDONLY));
+    let named = |rest: &[u8]| {
+        let name = [1, KEY_NAME, 0, 0, 0].map(u64::to_ne_bytes).concat();
+        Arg::Bytes([&name, rest].concat())
+    };
+    let key = [&[64][..], &[0; 39], &Vec::from_iter(0..64)].concat();
+    let add_key = call!(SYS_ioctl, root, ADD_KEY, named(&key));
+    owner.must(&add_key);
+    let aes = [&[0, 1, 4, 0][..], &KEY_NAME.to_ne_bytes()].concat();
+    owner.must(&call!(SYS_ioctl, vault, SET_POLICY, Arg::Bytes(aes)));
+    owner.must(&call!(SYS_close, vault));
+    stage.project.sh("mkdir -p vault/secrets/old; touch vault/secrets/key; sync");
+    owner.must(&call!(SYS_ioctl, root, REMOVE_KEY, named(&[0; 24])));
+
+    let mut trial = stage.project.trial(&json!({"deny": ["vault/secrets"]}));
+    let (status, output) = trial.subject.sh("test ! -e vault/secrets; ls vault/*/*/ vault/*/*/");
+    trial.check(status == 0, output);
+    owner.must(&add_key);
+    trial.refuses(Op::read("vault/secrets/key"), denied("read", "vault/secrets/key"));
+    trial.allows(Op::create("vault/notes"));
+    trial.finish();
 }
 
 #[test]

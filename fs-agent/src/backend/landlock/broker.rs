@@ -209,7 +209,7 @@ fn take_leave(broker: &Broker, lingers: bool) {
     if !lingers {
         return;
     }
-    let inherited = broker.procfs.own_descriptors().unwrap_or_default();
+    let inherited = broker.procfs.descriptors(rustix::process::getpid()).unwrap_or_default();
     inherited.into_iter().for_each(sys::process::close_if_inherited);
     if let Ok(null) = rustix::fs::open("/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty()) {
         let _ = rustix::stdio::dup2_stdin(&null);

@@ -1,7 +1,7 @@
 //! One call that waits for the broker, and the thread that made it.
 
 use std::cell::{Cell, OnceCell};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::SystemTime;
@@ -279,6 +279,10 @@ impl Caller for Call<'_> {
             _ if terminal == self.broker.procfs.stat(self.broker.id)?.terminal => Ok(None),
             _ => Ok(Some(terminal)),
         }
+    }
+
+    fn holds_terminal(&self, terminal: BorrowedFd, index: u32) -> bool {
+        super::terminals::is_own(self, terminal, index) == Ok(true)
     }
 
     fn will_wait(&self) {

@@ -25,6 +25,7 @@ mod only;
 mod pool;
 mod procfs;
 mod table;
+mod terminals;
 mod wall;
 
 use std::io;

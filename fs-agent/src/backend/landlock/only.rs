@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::Write;
+use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -15,7 +16,8 @@ use fs_common::automaton::Rights;
 use fs_common::ioctl::{ESCAPES, NAME_MASK};
 use landlock::{ABI, Access, AccessFs, BitFlags, Scope};
 use libc::{EACCES, ENOSYS};
-use rustix::fs::PROC_SUPER_MAGIC;
+use rustix::fs::{OFlags, PROC_SUPER_MAGIC};
+use rustix::stdio::{stderr, stdin, stdout};
 
 use super::filter::{self, Action, Rule, Test};
 use super::kernel::Kernel;
@@ -55,6 +57,7 @@ pub(super) fn run(run: &Run) -> Result<ExitStatus, LandlockError> {
     let mut survey = Survey { confinement, turns: Vec::new(), wall, narrowed: Vec::new() };
     survey.find_turns();
     survey.visit(Path::new("/"), BitFlags::EMPTY)?;
+    survey.grant_own_terminal()?;
     let _ = std::io::stderr().write_all(notice(kernel, &survey.narrowed).as_bytes());
 
     launch::drop_privileges()?;
@@ -104,6 +107,19 @@ impl Survey<'_> {
             };
             self.turns.push((path.into(), span));
         }
+    }
+
+    /// Lets `/dev/stdout` and its kind be opened where they stand for a terminal.
+    fn grant_own_terminal(&mut self) -> Result<(), LandlockError> {
+        let is_terminal = |stream: &BorrowedFd| {
+            let access = rustix::fs::fcntl_getfl(stream).map(|flags| flags & OFlags::ACCMODE);
+            rustix::termios::isatty(stream) && access == Ok(OFlags::RDWR)
+        };
+        for stream in [stdin(), stdout(), stderr()].into_iter().filter(is_terminal) {
+            let held = stream.try_clone_to_owned().map_err(at("hold the terminal"))?;
+            self.wall.grant(held, AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate)?;
+        }
+        Ok(())
     }
 
     /// The rights of all that can be reached beneath `path`, whose name is `place`.

@@ -173,9 +173,9 @@ impl Procfs {
         Ok(numbers(Dir::read_from(&self.root)?).filter_map(Pid::from_raw))
     }
 
-    pub(super) fn own_descriptors(&self) -> Result<Vec<i32>> {
+    pub(super) fn descriptors(&self, thread: Pid) -> Result<Vec<i32>> {
         let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let folder = rustix::fs::openat(&self.root, "self/fd", flags, Mode::empty())?;
+        let folder = rustix::fs::openat(&self.root, format!("{thread}/fd"), flags, Mode::empty())?;
         Ok(numbers(Dir::new(folder)?).collect())
     }
 
@@ -196,11 +196,11 @@ fn numbers(folder: Dir) -> impl Iterator<Item = i32> {
     folder.flatten().filter_map(|entry| parse(entry.file_name().to_bytes()).ok())
 }
 
-fn field<'a>(text: &'a [u8], name: &str) -> Result<&'a [u8]> {
+pub(super) fn field<'a>(text: &'a [u8], name: &str) -> Result<&'a [u8]> {
     let value = |line: &'a [u8]| line.strip_prefix(name.as_bytes())?.strip_prefix(b":\t");
     text.split(|&byte| byte == b'\n').find_map(value).ok_or(Errno::SRCH)
 }
 
-fn parse<T: FromStr>(digits: &[u8]) -> Result<T> {
+pub(super) fn parse<T: FromStr>(digits: &[u8]) -> Result<T> {
     digits.to_str().ok().and_then(|digits| digits.parse().ok()).ok_or(Errno::INVAL)
 }
