@@ -59,6 +59,29 @@ fn exceptions_to_wildcard_rules_do_not_multiply() {
 }
 
 #[test]
+fn rules_that_spare_the_same_folders_do_not_multiply() {
+    let rule = |n| {
+        let (folders, own) = ("'node_modules/', 'fixtures/'", name(n));
+        format!(
+            "{{ path = '{own}', except = [{folders}] }},
+             {{ path = '*.{own}', except = ['ok.{own}', {folders}] }},"
+        )
+    };
+    let text = format!("deny = [{}]", (0..100).map(rule).collect::<String>());
+    let automaton = Policy::from_toml(&text, "p").unwrap().compile().unwrap();
+    let rights = |path: &str| automaton.rights_of(path.replace('@', &name(99)).as_bytes());
+    assert_eq!(["a/@", "a/b.@/ok.@"].map(rights), [Rights::NONE; 2]);
+    assert_eq!(["a/ok.@", "a/node_modules/b/@", "@/fixtures/b.@"].map(rights), [Rights::ALL; 3]);
+}
+
+#[test]
+fn a_spared_match_of_one_rule_is_still_a_parent_in_another() {
+    let policy = Policy::from_toml("deny = [{ path = './{a,a/b}', except = ['./a'] }]", "p");
+    let rights = policy.unwrap().compile().unwrap().rights_of(b"a");
+    assert_eq!(rights, Rights::ALL.without(Rights::SYMLINK));
+}
+
+#[test]
 fn an_explosion_names_its_cause_and_no_bystander() {
     let bomb = format!("**/*a{}", "?".repeat(30));
     let policy = json!({"deny": ["**/.env", "**/*.pem", bomb, "secrets/**"], "write": ["src/**"]});

@@ -60,9 +60,20 @@ fn path(pieces: &'static [&[u8]]) -> impl Strategy<Value = BString> {
 fn policy() -> impl Strategy<Value = Value> {
     let layers = || prop_oneof![Just(Vec::new()), vec(vec(pattern(PARTS), 1..4), 1..3)];
     let bars = || {
-        let narrowed = (pattern(PARTS), vec(pattern(PARTS), 1..3));
-        let narrowed = narrowed.prop_map(|(path, except)| json!({"path": path, "except": except}));
-        vec(prop_oneof![pattern(PARTS).prop_map(Value::from), narrowed], 0..3)
+        let own = prop_oneof![Just(Vec::new()), vec(pattern(PARTS), 1..3)];
+        let rules = vec((pattern(PARTS), own, any::<bool>()), 0..4);
+        // The compiler joins rules that have exceptions in common.
+        (rules, pattern(PARTS)).prop_map(|(rules, common)| {
+            let rule = |(path, mut except, shares): (String, Vec<String>, bool)| {
+                except.extend(shares.then(|| common.clone()));
+                if except.is_empty() {
+                    json!(path)
+                } else {
+                    json!({"path": path, "except": except})
+                }
+            };
+            rules.into_iter().map(rule).collect::<Value>()
+        })
     };
     (layers(), layers(), bars(), bars()).prop_map(|(read, write, deny, protect)| {
         json!({"read": read, "write": write, "deny": deny, "protect": protect})

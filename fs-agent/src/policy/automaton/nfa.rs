@@ -3,6 +3,7 @@
 //! Shared heads keep the sets of the subset construction small. Shared tails keep them few:
 //! `a/**/*.go` and `b/**/*.go` are in the same node once past their first name.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use fs_common::automaton::Rights;
@@ -30,13 +31,13 @@ pub(super) enum Effect {
     Grant,
     /// The path loses them. Every pattern ends in `**`.
     Bar,
-    /// The one pattern of a bar with exceptions. The three groups below follow it, in this order.
+    /// The patterns of some bars with equal exceptions.
     Close,
-    /// The exceptions that only stop that bar from closing.
+    /// Follows each of those: the exceptions that only stop its bars from closing.
     Spare,
-    /// The exceptions that also open it again.
+    /// Follows some of those pairs: the exceptions that open all their bars again.
     Reopen,
-    /// One node, which stands for that bar being closed.
+    /// Follows that: one node, which stands for any of those bars being closed.
     Closed,
 }
 
@@ -45,6 +46,8 @@ pub(super) struct Group {
     pub rights: Rights,
     pub pins_parents: bool,
     pub start: Option<u32>,
+    /// For bars with exceptions, their [`Effect::Closed`] node.
+    pub closed: Option<u32>,
 }
 
 /// How long a node stays active once it is reached.
@@ -135,8 +138,16 @@ impl<'a> Nfa<'a> {
             }
             builder.group(Effect::Bar, bars[0].removes, bars[0].pins_parents)?;
         }
+        // A state must remember which bars are closed only as far as they open differently.
+        let mut families = BTreeMap::<_, Family>::new();
         for bar in narrowed {
-            builder.narrowed(bar)?;
+            let (reopening, sparing): (Vec<_>, _) =
+                bar.except.iter().partition(|exception| bar.is_reopened_by(exception));
+            let family = families.entry((kind(bar), reopening)).or_default();
+            family.entry(sparing).or_default().push(*bar);
+        }
+        for (((removes, _), reopening), family) in &families {
+            builder.family(*removes, reopening, family)?;
         }
         Ok(builder.nfa)
     }
@@ -154,6 +165,9 @@ impl<'a> Nfa<'a> {
         &self.edges[node.edges.start as usize..node.edges.end as usize]
     }
 }
+
+/// Bars that the same exceptions reopen, by the exceptions that only spare.
+type Family<'a> = BTreeMap<Vec<&'a Pattern>, Vec<Bar<'a>>>;
 
 struct Builder<'a> {
     nfa: Nfa<'a>,
@@ -177,18 +191,36 @@ struct Open {
 }
 
 impl<'a> Builder<'a> {
-    fn narrowed(&mut self, bar: &Bar<'a>) -> Result<(), Overflow> {
-        self.spell(bar.pattern, bar.stem().into_iter())?;
-        self.group(Effect::Close, bar.removes, bar.pins_parents)?;
-        for effect in [Effect::Spare, Effect::Reopen] {
-            let reopens = effect == Effect::Reopen;
-            for exception in bar.except.iter().filter(|x| bar.is_reopened_by(x) == reopens) {
-                self.spell(exception, exception.segments())?;
-            }
-            self.group(effect, bar.removes, false)?;
+    fn family(
+        &mut self,
+        removes: Rights,
+        reopening: &[&'a Pattern],
+        family: &Family<'a>,
+    ) -> Result<(), Overflow> {
+        let first = self.nfa.groups.len();
+        for (sparing, bars) in family {
+            bars.iter().try_for_each(|bar| self.spell(bar.pattern, bar.stem().into_iter()))?;
+            self.group(Effect::Close, removes, bars[0].pins_parents)?;
+            self.exceptions(Effect::Spare, removes, sparing)?;
         }
-        self.spell(bar.pattern, [].into_iter())?;
-        self.group(Effect::Closed, bar.removes, false)
+        self.exceptions(Effect::Reopen, removes, reopening)?;
+        for bar in family.values().flatten().take(1) {
+            self.spell(bar.pattern, [].into_iter())?;
+        }
+        self.group(Effect::Closed, removes, false)?;
+        let closed = self.nfa.groups.last().and_then(|group| group.start);
+        self.nfa.groups[first..].iter_mut().for_each(|group| group.closed = closed);
+        Ok(())
+    }
+
+    fn exceptions(
+        &mut self,
+        effect: Effect,
+        rights: Rights,
+        patterns: &[&'a Pattern],
+    ) -> Result<(), Overflow> {
+        patterns.iter().try_for_each(|pattern| self.spell(pattern, pattern.segments()))?;
+        self.group(effect, rights, false)
     }
 
     /// Adds a pattern to the group being built.
@@ -260,7 +292,7 @@ impl<'a> Builder<'a> {
             self.close(&mut path, &mut edges, 0)?;
             start = Some(edges[0][1]);
         }
-        self.nfa.groups.push(Group { effect, rights, pins_parents, start });
+        self.nfa.groups.push(Group { effect, rights, pins_parents, start, closed: None });
         Ok(())
     }
 

@@ -157,7 +157,9 @@ impl Subsets<'_> {
             if group.effect == Effect::Bar && node.accepts {
                 rights = rights.without(group.rights);
             }
-            let is_parent = node.slash.or(node.deep).is_some() && !node.accepts;
+            // An exception may spare a match of one bar that is a parent in another.
+            let is_parent = node.slash.or(node.deep).is_some()
+                && (!node.accepts || group.effect == Effect::Close);
             if group.pins_parents && is_parent && node.stay != Stay::Always {
                 rights = rights.without(Rights::SYMLINK);
             }
@@ -234,22 +236,15 @@ fn withheld(nfa: &Nfa<'_>, nodes: impl Iterator<Item = u32>) -> Rights {
 
 /// The [`Effect::Closed`] nodes of the bars that cover a path that ends in `nodes`.
 fn closed_bars<'a>(nfa: &'a Nfa<'_>, nodes: &'a [u32]) -> impl Iterator<Item = u32> + 'a {
-    let closed_group = |number| {
-        let distance = match nfa.group(number).effect {
-            Effect::Grant | Effect::Bar => return None,
-            Effect::Close => 3,
-            Effect::Spare => 2,
-            Effect::Reopen => 1,
-            Effect::Closed => 0,
-        };
-        Some(nfa.node(number).group as usize + distance)
-    };
-    nodes.chunk_by(move |&a, &b| closed_group(a) == closed_group(b)).filter_map(move |nodes| {
-        let closed = closed_group(nodes[0])?;
-        let has =
-            |effect| nodes.iter().any(|&n| nfa.group(n).effect == effect && nfa.node(n).accepts);
-        let applies = has(Effect::Closed) || has(Effect::Close) && !has(Effect::Spare);
-        nfa.groups[closed].start.filter(|_| applies && !has(Effect::Reopen))
+    let closed = |node| nfa.group(node).closed;
+    nodes.chunk_by(move |&a, &b| closed(a) == closed(b)).filter_map(move |nodes| {
+        let closed = closed(nodes[0])?;
+        let matched = || nodes.iter().copied().filter(|&node| nfa.node(node).accepts);
+        let is_spared = |close| matched().any(|n| nfa.node(n).group == nfa.node(close).group + 1);
+        let closes =
+            |node| node == closed || nfa.group(node).effect == Effect::Close && !is_spared(node);
+        let is_reopened = || matched().any(|node| nfa.group(node).effect == Effect::Reopen);
+        (matched().any(closes) && !is_reopened()).then_some(closed)
     })
 }
 
