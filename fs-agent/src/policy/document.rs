@@ -19,7 +19,8 @@ pub(super) struct Node {
 pub(super) enum Value {
     Null,
     Bool(bool),
-    Number,
+    /// With its value, if that could be a line's.
+    Number(Option<u32>),
     Text(String),
     List(Vec<Node>),
     Table(Vec<Entry>),
@@ -36,7 +37,7 @@ impl Value {
         match self {
             Self::Null => "null",
             Self::Bool(_) => "true or false",
-            Self::Number => "a number",
+            Self::Number(_) => "a number",
             Self::Text(_) => "a string",
             Self::List(_) => "a list",
             Self::Table(_) => "a table",
@@ -116,9 +117,9 @@ impl<'de> Visitor<'de> for Seed<'_> {
     scalars! {
         visit_unit() => Value::Null,
         visit_bool(value: bool) => Value::Bool(value),
-        visit_i64(_: i64) => Value::Number,
-        visit_u64(_: u64) => Value::Number,
-        visit_f64(_: f64) => Value::Number,
+        visit_i64(_: i64) => Value::Number(None),
+        visit_u64(value: u64) => Value::Number(value.try_into().ok()),
+        visit_f64(_: f64) => Value::Number(None),
         visit_str(text: &str) => Value::Text(text.into()),
     }
 
@@ -169,7 +170,7 @@ impl Breaks {
         let value = match value.into_inner() {
             DeValue::String(text) => Value::Text(text.into()),
             DeValue::Boolean(value) => Value::Bool(value),
-            DeValue::Integer(_) | DeValue::Float(_) | DeValue::Datetime(_) => Value::Number,
+            DeValue::Integer(_) | DeValue::Float(_) | DeValue::Datetime(_) => Value::Number(None),
             DeValue::Array(items) => Value::List(items.into_iter().map(|x| self.node(x)).collect()),
             DeValue::Table(table) => Value::Table(table.into_iter().map(entry).collect()),
         };

@@ -20,6 +20,7 @@ mod error;
 pub(crate) mod pattern;
 mod reader;
 pub(crate) mod rulebook;
+mod sources;
 mod spelling;
 
 use std::fmt;
@@ -138,6 +139,18 @@ impl Policy {
         let layers = self.read.iter().chain(&self.write).flatten();
         let bars = self.deny.iter().chain(&self.protect).chain(&self.host.deny);
         layers.chain(bars).chain(self.host.grants())
+    }
+
+    /// The same rules, in the same order.
+    fn rules_mut(&mut self) -> impl Iterator<Item = &mut Rule> {
+        let Host { read, write, connect, deny } = &mut self.host;
+        let bars = [&mut self.deny, &mut self.protect, deny];
+        self.read
+            .iter_mut()
+            .chain(&mut self.write)
+            .chain(bars)
+            .chain([read, write, connect])
+            .flatten()
     }
 
     /// Adds the rules of `other`, so that in the workspace only what both allow is allowed. Host

@@ -7,11 +7,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
-use serde::de::{Deserialize, DeserializeSeed, Deserializer};
+use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error as _};
 
 use super::document::{self, Entry, Node, Seed, Value};
 use super::spelling::{self, Dialect, Role};
-use super::{Host, Pattern, Policy, PolicyError, Problem, Rule, Source};
+use super::{Host, Pattern, Policy, PolicyError, Problem, Rule, Source, sources};
 
 /// The size of the largest policy file.
 pub const MAX_FILE_BYTES: usize = 8 << 20;
@@ -105,10 +105,18 @@ impl Policy {
     }
 }
 
+/// Takes what [`Policy::from_json`] does, and also the form of [`Policy::sourced`].
 impl<'de> Deserialize<'de> for Policy {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let node = Seed(&Cell::new(None)).deserialize(deserializer)?;
-        Reader::new("policy", Dialect::Exact).document(node).map_err(serde::de::Error::custom)
+        let mut node = Seed(&Cell::new(None)).deserialize(deserializer)?;
+        let sources = sources::take(&mut node);
+        let policy = Reader::new("policy", Dialect::Exact).document(node);
+        let mut policy = policy.map_err(D::Error::custom)?;
+        if let Some(sources) = sources {
+            sources::restore(&mut policy, &sources)
+                .ok_or_else(|| D::Error::custom(sources::FAULT))?;
+        }
+        Ok(policy)
     }
 }
 

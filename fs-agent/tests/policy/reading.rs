@@ -78,6 +78,29 @@ fn toml_and_flags_lower_to_the_canonical_form() {
 }
 
 #[test]
+fn sources_travel_with_a_policy_and_change_nothing_else() {
+    let text = "read = ['a']\nwrite = ['a/{b,c}']\nprotect = ['d']\ndeny = ['e']\n\
+                [host]\nconnect = ['/f']\ndeny = ['/g']\nwrite = ['/h']\nread = ['/i']";
+    let mut policy = Policy::from_toml(text, "p.toml").unwrap();
+    policy.merge(Policy::from_flags(Flags { deny: &["j".into()], ..Flags::default() }).unwrap());
+    let cited = |policy: &Policy| -> Vec<String> {
+        policy.rules().map(|rule| format!("{} {}", rule.pattern, rule.source)).collect()
+    };
+    let sent = json!(policy.sourced());
+    let received: Policy = serde_json::from_value(sent.clone()).unwrap();
+    assert_eq!(cited(&received), cited(&policy));
+    assert_eq!(received.version(), policy.version());
+    assert_eq!(received.compile().unwrap(), policy.compile().unwrap());
+    assert!(Policy::from_json(&sent.to_string(), "a file").is_err());
+
+    let long = "a".repeat(5000);
+    for sources in [json!([]), json!([1]), json!(["p", 1, 2]), json!(["p", -1]), json!([long, 1])] {
+        let error = serde_json::from_value::<Policy>(json!({"deny": ["a"], "sources": sources}));
+        assert!(error.unwrap_err().to_string().starts_with("\"sources\" must"));
+    }
+}
+
+#[test]
 fn errors_give_the_line_and_the_fix() {
     #[rustfmt::skip]
     let cases = [
