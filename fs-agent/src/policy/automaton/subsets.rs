@@ -241,10 +241,10 @@ fn closed_bars<'a>(nfa: &'a Nfa<'_>, nodes: &'a [u32]) -> impl Iterator<Item = u
         let closed = closed(nodes[0])?;
         let matched = || nodes.iter().copied().filter(|&node| nfa.node(node).accepts);
         let is_spared = |close| matched().any(|n| nfa.node(n).group == nfa.node(close).group + 1);
-        let closes =
+        let applies =
             |node| node == closed || nfa.group(node).effect == Effect::Close && !is_spared(node);
         let is_reopened = || matched().any(|node| nfa.group(node).effect == Effect::Reopen);
-        (matched().any(closes) && !is_reopened()).then_some(closed)
+        (matched().any(applies) && !is_reopened()).then_some(closed)
     })
 }
 
