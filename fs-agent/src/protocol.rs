@@ -89,6 +89,7 @@ pub struct Register {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workspace: Option<Bytes>,
     /// The run's snapshot, or the layers that a child adds to its parent's.
+    #[serde(serialize_with = "Policy::serialize_sourced")]
     pub policy: Policy,
     /// The version that the client has for `policy`. Another is an error.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -138,6 +139,7 @@ pub struct Tighten {
     /// The run.
     pub run: Label,
     /// The layers to add.
+    #[serde(serialize_with = "Policy::serialize_sourced")]
     pub policy: Policy,
 }
 

@@ -171,6 +171,7 @@ impl Clause {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Terms {
+    #[serde(serialize_with = "Policy::serialize_sourced")]
     policy: Policy,
     pub(super) clauses: Vec<Clause>,
     /// The grants of this run and of each run around it, outermost first. All of them must allow

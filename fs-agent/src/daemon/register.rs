@@ -295,7 +295,7 @@ pub fn new_run(mut context: Context, own: &Policy, parent: Option<&Run>) -> Resu
         ancestors,
         owner: None,
         snapshot: own.version().to_string(),
-        policy: Blob::json(&policy)?,
+        policy: Blob::json(&policy.sourced())?,
         version: policy.version().to_string(),
         standing: Standing::Active,
         since: Timestamp::now(),

@@ -72,7 +72,7 @@ impl Service {
     fn narrow(&self, run: &mut Run, layers: &Policy) -> Result<Vec<Change>, Failure> {
         let mut policy: Policy = run.policy.parse()?;
         policy.narrow(layers.clone());
-        (run.policy, run.version) = (Blob::json(&policy)?, policy.version().to_string());
+        (run.policy, run.version) = (Blob::json(&policy.sourced())?, policy.version().to_string());
         if run.standing == Standing::Active {
             run.standing = Standing::Tightened;
         }

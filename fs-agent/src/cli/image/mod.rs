@@ -32,6 +32,7 @@ use crate::protocol::{self, Request, Status};
 /// What the launcher in the container is told.
 #[derive(Serialize, Deserialize)]
 struct Job {
+    #[serde(serialize_with = "Policy::serialize_sourced")]
     policy: Policy,
     /// Files that govern or record the run, from the workspace root.
     guarded: Vec<PathBuf>,
