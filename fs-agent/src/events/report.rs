@@ -53,6 +53,12 @@ fn is_pack_touch(event: &Event) -> bool {
         && event.text("path").is_some_and(|path| path.starts_with(".git/objects/pack/"))
 }
 
+/// Having removed a file, git tries each folder above it. `.git` is never empty, so it would stay.
+fn is_tidying(event: &Event) -> bool {
+    ["operation", "path", "program"].map(|key| event.text(key))
+        == ["rmdir", ".git", "git"].map(Some)
+}
+
 impl Report {
     /// A report that also appends every event to `events_file`, as JSON Lines.
     ///
@@ -73,7 +79,7 @@ impl Report {
         self.write(event);
         let refusals = event.tally().refusals;
         match event.kind() {
-            kind::DENIED if is_pack_touch(event) => {}
+            kind::DENIED if is_pack_touch(event) || is_tidying(event) => {}
             kind::DENIED => self.list(event, refusals),
             kind::EVENTS_LOST => self.lost = self.lost.saturating_add(refusals),
             _ => {}

@@ -8,9 +8,11 @@ fn daily_work_succeeds() {
     let work = "git switch -qc config; echo a >a; git add a; git commit -qm a; git switch -q main
         git merge -q --no-ff -m merge config; echo b >a; git stash -q; git tag hooks; git gc -q
         mkdir -p b c/d; touch b/f; git add b; git mv b c/d";
-    let output = desk.passes(&format!("fs-agent run -- sh -ec '{work}'"));
-    // Git tidies up by trying to remove each folder above a file, which could never work here.
-    assert!(output.lines().skip(1).all(|line| line.starts_with("  rmdir .git by")), "{output}");
+    assert_eq!(desk.passes(&format!("fs-agent run --events ../events -- sh -ec '{work}'")), "");
+    // Git's own attempt to remove `.git` is only left off the list, and another's is not.
+    let refusal = &desk.json("grep filesystem.denied ../events")[0]["data"];
+    assert_eq!([&refusal["operation"], &refusal["path"]], ["rmdir", ".git"]);
+    desk.fails("fs-agent run -- rmdir .git", 1, "\n  rmdir .git by rmdir: protect");
     assert_eq!(desk.passes("git log -1 --format=%s"), "merge\n");
 }
 
