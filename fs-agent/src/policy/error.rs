@@ -24,6 +24,9 @@ pub enum Problem {
     /// The file is in another encoding.
     #[error("the text is not UTF-8; save the file as UTF-8")]
     NotUtf8,
+    /// The file has no text, as after a failed save or a failed `<(command)`.
+    #[error("the file is empty; a policy with no rules is `deny = []` in TOML, or `{{}}` in JSON")]
+    Blank,
     /// The file is past [`MAX_FILE_BYTES`].
     #[error("the policy is larger than {} MiB", MAX_FILE_BYTES >> 20)]
     TooLarge,

@@ -91,15 +91,14 @@ impl Policy {
             let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
             fault(line.try_into().ok(), Problem::NotUtf8)
         })?;
+        let start = text.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+        if start.is_empty() {
+            return Err(fault(None, Problem::Blank));
+        }
         let is_json = match path.extension().map(std::ffi::OsStr::to_ascii_lowercase) {
             Some(extension) if extension == "toml" => false,
             Some(extension) if extension == "json" => true,
-            _ => {
-                let start = text.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
-                // No text at all is what a failed `<(command)` gives. As JSON it is an error.
-                start.is_empty()
-                    || start.strip_prefix('[').unwrap_or(start).trim_start().starts_with(['{', ']'])
-            }
+            _ => start.strip_prefix('[').unwrap_or(start).trim_start().starts_with(['{', ']']),
         };
         if is_json { Self::from_json(text, origin) } else { Self::from_toml(text, origin) }
     }

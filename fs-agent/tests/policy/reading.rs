@@ -148,8 +148,36 @@ fn a_file_is_read_by_its_extension_or_else_its_start() {
     };
     assert_eq!(read("a", b"\xef\xbb\xbf [ {\"deny\": [\"x\"]}]").unwrap(), r#"{"deny":["x"]}"#);
     assert_eq!(read("b", b"[filesystem]\ndeny = ['x']").unwrap(), r#"{"deny":["**/x"]}"#);
-    assert!(read("63", b"").is_err() && read("empty.toml", b"").is_ok());
+    for (name, blank) in [("63", ""), ("e.toml", ""), ("e.toml", "\u{feff}\r\n"), ("e.json", " ")] {
+        assert!(read(name, blank.as_bytes()).unwrap_err().to_string().contains("is empty"));
+    }
+    assert_eq!(read("none.toml", b"deny = []").unwrap(), "{}");
     assert!(read("c.json", b"deny = ['x']").is_err());
     let message = read("d.toml", b"\n# caf\xe9").unwrap_err().to_string();
     assert_eq!(message, "d.toml:2: the text is not UTF-8; save the file as UTF-8");
+}
+
+#[test]
+fn an_editors_way_of_saving_changes_neither_rules_nor_lines() {
+    let toml = "write = ['src']\n# café\ndeny = [\n  '.env',\n]\n";
+    let json = "{\n  \"write\": [\"src/**\"],\n  \"deny\": [\n  \"**/.env\"]\n}\n";
+    let folder = tempfile::tempdir().unwrap();
+    let read = |name: &str, bytes: &[u8]| {
+        std::fs::write(folder.path().join(name), bytes).unwrap();
+        Policy::from_named_file(&folder.path().join(name), "p")
+    };
+    for (name, clean) in [("p.toml", toml), ("P.JSON", json), ("toml.txt", toml), ("json", json)] {
+        for text in [
+            format!("\u{feff}{}", clean.replace('\n', "\r\n")),
+            clean.replace('\n', " \t\n").replace("  ", "\t"),
+            clean.trim_end().into(),
+        ] {
+            let policy = read(name, text.as_bytes()).unwrap();
+            assert_eq!(json!(policy), json!({"write": [["src/**"]], "deny": ["**/.env"]}));
+            assert_eq!(policy.deny()[0].source.to_string(), "p:4");
+        }
+        let wide = format!("\u{feff}{clean}");
+        let wide: Vec<u8> = wide.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert!(read(name, &wide).unwrap_err().to_string().ends_with("save the file as UTF-8"));
+    }
 }

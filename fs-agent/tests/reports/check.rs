@@ -74,7 +74,7 @@ fn any_bytes_stay_text() {
 
 #[test]
 fn the_workspaces_own_policy_applies_and_cannot_be_written() {
-    let project = Project::new("touch other.toml");
+    let project = Project::new("echo deny = [] >other.toml");
     assert_eq!(project.ask("check write fs-agent.toml").status, 1);
     project.write("fs-agent.toml", "deny = ['.env']");
     assert_eq!(project.ask("check --deny x read .env").status, 1);
