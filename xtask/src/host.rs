@@ -130,3 +130,14 @@ pub fn conda_package(package: &str) -> Result<PathBuf> {
             .run()
     })
 }
+
+/// Installs `name@version` from npm into the cache, and returns the folder of its programs.
+pub fn npm_package(package: &str) -> Result<PathBuf> {
+    require(&[("npm", "npm")])?;
+    let root = cached(&package.trim_start_matches('@').replace(['/', '@'], "-"), |root| {
+        let mut npm = download("npm");
+        npm.args(["install", "--ignore-scripts", "--no-audit", package, "--prefix"]).arg(root);
+        npm.read().map(drop)
+    })?;
+    Ok(root.join("node_modules/.bin"))
+}

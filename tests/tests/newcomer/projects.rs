@@ -49,6 +49,18 @@ class Secrets(unittest.TestCase):
 }
 
 #[test]
+fn go_with_a_build_that_asks_git() {
+    let files = r#"printf 'module shop\ngo 1.19\n' >go.mod; echo 'package main; func main() {}' >main.go
+        echo 'package main; import ("os"; "testing")
+        func TestSecrets(t *testing.T) {
+            if _, e := os.ReadFile(".env"); !os.IsPermission(e) { t.Fatal(e) }
+            if _, e := os.ReadFile(".env.example"); e != nil { t.Fatal(e) }
+        }' >main_test.go"#;
+    let desk = builds("Go", files, "go build; go test -vet=off ./...");
+    assert!(desk.passes("go version -m shop").contains("vcs=git"));
+}
+
+#[test]
 fn go_is_found_and_its_vendored_keys_are_spared() {
     let desk = Desk::new("echo 'module shop' >go.mod");
     assert_eq!(desk.json("fs-agent init --json")[0]["languages"], serde_json::json!(["Go"]));
@@ -93,5 +105,15 @@ fn every_preset_at_once_compiles() {
         "write",
         "'d[1]/node_modules/a/.env' a/.venv/b.key node_modules/a/.claude",
     );
-    desk.judges("refused", "write", "d1/node_modules/.env a/.env b/.claude");
+    desk.judges("allowed", "write", "packages/ui/node_modules/a/b.pem 'd[1]/vendor/a.key'");
+    desk.judges("refused", "write", "d1/vendor/.env a/b/venv/.env a/.env b/.claude");
+}
+
+#[test]
+fn a_repository_of_very_many_projects_gets_a_policy_that_compiles() {
+    let desk = Desk::new("mkdir p{1..2000}; touch p{1..2000}/{package.json,setup.py,go.mod}");
+    desk.passes("fs-agent init --agent claude --agent codex --agent gemini");
+    desk.passes("fs-agent policy approve; test $(wc -c <fs-agent.toml) -lt 20000");
+    desk.judges("allowed", "write", "p1/vendor/a.key p999/node_modules/a.key");
+    desk.judges("refused", "read", "p1/a.key p999/a.key");
 }

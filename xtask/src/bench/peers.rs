@@ -48,10 +48,7 @@ pub fn sandlock(workspace: &Path) -> Result<Contender> {
 
 pub fn sandbox_runtime(kit: &Kit, workspace: &Path) -> Result<Contender> {
     host::require(&[("bwrap", "bubblewrap"), ("socat", "socat"), ("rg", "ripgrep"), NPM])?;
-    let root = host::cached(&format!("sandbox-runtime-{SANDBOX_RUNTIME}"), |root| {
-        let package = format!("@anthropic-ai/sandbox-runtime@{SANDBOX_RUNTIME}");
-        command!("npm", "install", "--ignore-scripts", "--prefix", root, package).read().map(drop)
-    })?;
+    let programs = host::npm_package(&format!("@anthropic-ai/sandbox-runtime@{SANDBOX_RUNTIME}"))?;
     let denied = ["**/.env", "**/*.key", "**/*.pem"];
     let settings = json!({
         "network": {"allowedDomains": [], "deniedDomains": []},
@@ -59,7 +56,7 @@ pub fn sandbox_runtime(kit: &Kit, workspace: &Path) -> Result<Contender> {
     });
     let file = kit.0.join("sandbox-runtime.json");
     tree::put(&file, &settings.to_string())?;
-    let prefix = command!(node_22()?, root.join("node_modules/.bin/srt"), "--settings", file, "--");
+    let prefix = command!(node_22()?, programs.join("srt"), "--settings", file, "--");
     Contender::new("sandbox-runtime, 3 globs", &prefix, workspace).proven()
 }
 

@@ -102,7 +102,13 @@ fn steps(place: Place, options: &Options, executables: &[Executable]) -> Result<
         } else if suite.places.contains(&place) && options.selects(&test.name) {
             needs.extend(suite.needs);
             let wants_daemon = shares_daemon && !suite.starts_own_daemon;
-            steps.push(options.step(test.name.clone(), test, wants_daemon));
+            let mut step = options.step(test.name.clone(), test, wants_daemon);
+            if let Some(package) = suite.npm {
+                let mut setting = OsString::from("FS_AGENT_TEST_NPM_BIN=");
+                setting.push(host::npm_package(package)?);
+                step.command.splice(..0, ["env".into(), setting]);
+            }
+            steps.push(step);
         }
     }
     if options.filter.is_none() {

@@ -14,6 +14,7 @@ use crate::vm::{Guest, Series};
 const SUITES: &[Suite] = &[
     suite("broker", &[Native, User, Landlock6_1]).needs(&[GO]),
     suite("broker-docker", &[ServiceLandlock]),
+    suite("codex", &[Native, Bpf6_12]).with_npm("@openai/codex@0.177.4"),
     suite("daemon", &[Bpf6_1, Landlock6_1]).own_daemon(),
     suite("daemon-load", &[Bpf6_12]).own_daemon().needs(&[GO]),
     suite("events", &[Native, User]),
@@ -21,7 +22,7 @@ const SUITES: &[Suite] = &[
     suite("gateway", &[Native, User]),
     suite("gateway-socket", &[Bpf6_12, Landlock6_1]),
     suite("mounts", &[Bpf6_1, Bpf6_12, Landlock6_1]).needs(FILE_SYSTEMS),
-    suite("newcomer", &[Native]).needs(&[("npm", "npm")]),
+    suite("newcomer", &[Native]).needs(&[("npm", "npm"), GO]),
     suite("service", &[ServiceBpf, ServiceLandlock]),
     suite("tasks", &[Native, Bpf6_12]),
     suite("tasks-steps", &[Native]),
@@ -60,12 +61,14 @@ pub struct Suite {
     name: &'static str,
     pub places: &'static [Place],
     pub needs: &'static [Need],
+    /// A package and its version. The suite finds its programs in `FS_AGENT_TEST_NPM_BIN`.
+    pub npm: Option<&'static str>,
     /// Otherwise, where the backend is BPF-LSM, a daemon is running when the suite starts.
     pub starts_own_daemon: bool,
 }
 
 const fn suite(name: &'static str, places: &'static [Place]) -> Suite {
-    Suite { name, places, needs: &[], starts_own_daemon: false }
+    Suite { name, places, needs: &[], npm: None, starts_own_daemon: false }
 }
 
 impl Suite {
@@ -75,6 +78,10 @@ impl Suite {
 
     const fn needs(self, needs: &'static [Need]) -> Self {
         Self { needs, ..self }
+    }
+
+    const fn with_npm(self, package: &'static str) -> Self {
+        Self { npm: Some(package), ..self }
     }
 
     const fn own_daemon(self) -> Self {

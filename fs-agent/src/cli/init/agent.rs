@@ -51,8 +51,8 @@ const CLAUDE: Preset = Preset {
 
 const CODEX: Preset = Preset {
     program: "codex",
-    command: "codex --sandbox danger-full-access",
-    advice: "That option turns off Codex's own sandbox; a run refuses the mounts that it needs.",
+    command: "codex --sandbox danger-full-access --disable shell_snapshot",
+    advice: "The first option turns off Codex's own sandbox; a run refuses the mounts that it needs.",
     settings: ".codex",
     state: (Some("CODEX_HOME"), "~/.codex"),
     read: &[],
