@@ -18,8 +18,7 @@ use crate::review::answer::{Answer, Question};
 /// Links are followed as a run would follow them. Inside a run, and with no policy option, the
 /// answer is that run's.
 ///
-/// The status is 0 if every path is allowed, 1 if
-/// one is refused, and 2 on an error.
+/// The status is 0 if every path is allowed, 1 if one is refused, and 2 on an error.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   fs-agent check --deny .env read -- src/.env

@@ -1,18 +1,24 @@
 //! `fs-agent doctor`: what works on this machine, why, and how to mend the rest.
 
 use std::fmt;
+use std::os::unix::fs::MetadataExt;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
+use bstr::ByteSlice;
+use rustix::fs::Access;
 use serde::Serialize;
 
-use super::policy::{Format, conclude};
+use super::policy::{Format, Progress, conclude};
 use crate::backend::bpf;
 use crate::cgroup::Cgroups;
 use crate::client::{Client, ClientError};
+use crate::confinement::User;
 use crate::launch::describe;
 use crate::protocol::{self, Request, Status};
+use crate::review::Tone;
+use crate::review::scan::scan;
 use crate::text::escaped;
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -22,7 +28,9 @@ const LAG_MAX: u64 = 60;
 /// Say which backends work here and why, and check the daemon, cgroups and the Journal
 ///
 /// Each backend is tried with a real run. The status is 0 if one of them works, and 1 if none does.
+/// It also says where runs keep their package caches, and how large those are.
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  fs-agent doctor --json | jq 'select(.works | not)'")]
 pub(super) struct DoctorArgs {
     #[command(flatten)]
     format: Format,
@@ -50,7 +58,9 @@ impl Finding {
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let verdict = if self.works { "yes" } else { "no" };
-        writeln!(f, "{:9}{verdict:4}{}", self.check, escaped(&self.detail))?;
+        write!(f, "{:9}", self.check)?;
+        Tone::of(self.works).paint(f, format_args!("{verdict:4}"))?;
+        writeln!(f, "{}", escaped(&self.detail))?;
         self.fix.iter().try_for_each(|fix| writeln!(f, "{:13}fix: {}", "", escaped(fix)))
     }
 }
@@ -74,7 +84,7 @@ impl DoctorArgs {
                     }
                 },
             ];
-            let rest = [daemon(&status), cgroups(), journal(status.as_ref().ok())];
+            let rest = [daemon(&status), cgroups(), journal(status.as_ref().ok()), caches()];
             backends.iter().chain(&rest).try_for_each(|it| self.format.write(output, it))?;
             Ok(backends.iter().any(|backend| backend.works))
         })
@@ -155,6 +165,29 @@ fn journal(status: Option<&Status>) -> Finding {
     } else {
         Finding::good("journal", detail)
     }
+}
+
+fn caches() -> Finding {
+    let (folder, mut progress) = (User::current().caches(), Progress::new());
+    let name = folder.display();
+    let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(&folder);
+    if !nearest.is_dir() || rustix::fs::access(nearest, Access::WRITE_OK).is_err() {
+        let fix = "set XDG_CACHE_HOME to a folder of your own";
+        return Finding::bad("caches", format!("{name} cannot be written"), Some(fix.into()));
+    }
+    let entries = scan(&folder, |_| true, &mut |names| progress.show(names));
+    let workspaces = entries.iter().filter(|entry| !entry.path.contains(&b'/')).count();
+    let blocks = entries.iter().enumerate().filter_map(|(names, entry)| {
+        progress.show(names);
+        Some(folder.join(entry.path.to_path().ok()?).symlink_metadata().ok()?.blocks())
+    });
+    let megabytes = blocks.sum::<u64>() / 2048;
+    let plural = if workspaces == 1 { "" } else { "s" };
+    let detail = format!(
+        "{name} holds {megabytes} MiB of packages for {workspaces} workspace{plural}; it is safe \
+         to delete between runs"
+    );
+    Finding::good("caches", detail)
 }
 
 #[cfg(test)]

@@ -12,8 +12,11 @@ use crate::text::quoted;
 
 const POLL: Duration = Duration::from_millis(100);
 
-/// Prints the daemon's event log, oldest first.
+/// Print the daemon's event log, oldest first
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  fs-agent events --run run-9 --since 2h
+  fs-agent events --follow --json | jq .data.path")]
 pub(super) struct EventsArgs {
     /// Only the events of this run
     #[arg(long, value_name = "ID")]

@@ -8,7 +8,7 @@ use fs_common::PATH_MAX;
 use fs_common::rules::{Operation, Reason};
 use serde::Serialize;
 
-use super::Named;
+use super::{Named, Tone};
 use crate::confinement::{Confinement, Decision, TermsError, resolve};
 use crate::layout::Place;
 use crate::policy::Version;
@@ -91,7 +91,8 @@ impl fmt::Display for Answer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let verdict = if self.decision.allowed { "allowed" } else { "refused" };
         let operation = if self.operation == Question::Read { "read" } else { "write" };
-        write!(f, "{verdict} {operation} {}", self.path)?;
+        Tone::of(self.decision.allowed).paint(f, verdict)?;
+        write!(f, " {operation} {}", self.path)?;
         match &self.judged {
             None => writeln!(f, ": it cannot be judged ({})", self.reason.unwrap_or_default()),
             Some(judged) if *judged == self.path => writeln!(f, ": {}", self.decision),

@@ -1,5 +1,5 @@
 //! Reports that help a person, or a model, to understand a policy. Each one displays as text and
-//! serialises as JSON.
+//! serialises as JSON. With `{:#}`, its verdicts are in colour.
 
 #![forbid(unsafe_code)]
 
@@ -14,8 +14,34 @@ pub mod tree;
 
 use std::fmt;
 
+use anstyle::AnsiColor;
 use bstr::BString;
 use serde::ser::{Serialize, SerializeMap, Serializer};
+
+/// How a verdict is coloured.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Tone {
+    Good,
+    Middling,
+    Bad,
+}
+
+impl Tone {
+    pub fn of(is_good: bool) -> Self {
+        if is_good { Self::Good } else { Self::Bad }
+    }
+
+    /// Writes `verdict`, in colour if `f` has the alternate flag.
+    pub fn paint(self, f: &mut fmt::Formatter<'_>, verdict: impl fmt::Display) -> fmt::Result {
+        let colour = match self {
+            Self::Good => AnsiColor::Green,
+            Self::Middling => AnsiColor::Yellow,
+            Self::Bad => AnsiColor::Red,
+        };
+        let style = anstyle::Style::new().fg_color(f.alternate().then_some(colour.into()));
+        write!(f, "{style}{verdict}{style:#}")
+    }
+}
 
 /// A path in a report. Flattened into JSON it is `path`, with `path_hex` if it is not UTF-8.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -172,8 +172,6 @@ impl<'a> Suggester<'a> {
     }
 
     fn cover(&self, target: Target, paths: &BTreeMap<BString, bool>) -> BTreeSet<String> {
-        let parent =
-            |path| <[u8]>::rsplit_once_str(path, "/").map_or(&b""[..], |(parent, _)| parent);
         let mut siblings = BTreeMap::<&[u8], usize>::new();
         for path in paths.keys() {
             *siblings.entry(parent(path)).or_default() += 1;
@@ -194,7 +192,10 @@ impl<'a> Suggester<'a> {
                 path.as_bytes()
             }
         });
-        let roots: BTreeSet<&[u8]> = roots.collect();
+        let mut roots: BTreeSet<&[u8]> = roots.collect();
+        if matches!(target, Target::Read(_) | Target::Write(_)) {
+            add_busy_folders(&mut roots);
+        }
         let is_covered =
             |path: &[u8]| path.find_iter("/").any(|end| end > 0 && roots.contains(&path[..end]));
         roots.iter().filter(|path| !is_covered(path)).map(|path| self.spell(target, path)).collect()
@@ -217,6 +218,24 @@ impl<'a> Suggester<'a> {
         let is_misread = text.starts_with(|first: char| first == '!' || first.is_whitespace())
             || text.starts_with('~') && !path.starts_with(b"/");
         if is_misread { format!("./{text}") } else { text }
+    }
+}
+
+fn parent(path: &[u8]) -> &[u8] {
+    path.rsplit_once_str("/").map_or(b"", |(parent, _)| parent)
+}
+
+/// Adds each folder below the top of the workspace that directly holds [`SIBLINGS`] of `roots`, or of
+/// the folders that this adds.
+fn add_busy_folders(roots: &mut BTreeSet<&[u8]>) {
+    let mut counts = BTreeMap::<&[u8], usize>::new();
+    let mut pending: Vec<&[u8]> = roots.iter().copied().collect();
+    while let Some(folder) = pending.pop().map(parent) {
+        let count = counts.entry(folder).or_default();
+        *count += 1;
+        if *count == SIBLINGS && !folder.is_empty() && roots.insert(folder) {
+            pending.push(folder);
+        }
     }
 }
 

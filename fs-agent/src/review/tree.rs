@@ -8,8 +8,8 @@ use fs_common::rules::Operation;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::Named;
 use super::scan::{Entry, beneath, scan};
+use super::{Named, Tone};
 use crate::confinement::{Confinement, Decision};
 use crate::layout::Place;
 use crate::text::quoted;
@@ -159,14 +159,14 @@ impl fmt::Display for Tree {
         let labels: Vec<String> = self.0.iter().enumerate().map(label).collect();
         let width = labels.iter().map(|label| label.chars().count()).max().unwrap_or(0).min(48);
         for (line, label) in self.0.iter().zip(labels) {
-            let access = match line.access {
-                Level::Closed => "--",
-                Level::Read => "r-",
-                Level::Write => "rw",
-            };
+            match line.access {
+                Level::Closed => Tone::Bad.paint(f, "--")?,
+                Level::Read => Tone::Middling.paint(f, "r-")?,
+                Level::Write => Tone::Good.paint(f, "rw")?,
+            }
             match line.decision.list {
-                Some(_) => writeln!(f, "{access} {label:width$}  {}", line.decision)?,
-                None => writeln!(f, "{access} {label}")?,
+                Some(_) => writeln!(f, " {label:width$}  {}", line.decision)?,
+                None => writeln!(f, " {label}")?,
             }
         }
         Ok(())

@@ -62,3 +62,14 @@ fn other_ways_to_a_denied_file_are_found() {
     );
     assert_eq!(status, 1);
 }
+
+#[test]
+fn a_name_in_another_unicode_form_is_found() {
+    let (composed, apart) = ("caf\u{e9}", "cafe\u{301}");
+    for (file, rule) in [(composed, apart), (apart, composed)] {
+        let policy = format!("deny = ['{rule}']");
+        let found = lint(&format!("touch {file}"), "p.toml", &policy);
+        assert_eq!(found, (1, vec![format!("lookalike **/{rule}")]));
+        assert_eq!(lint(&format!("touch {rule}"), "p.toml", &policy), (0, Vec::new()));
+    }
+}

@@ -3,6 +3,7 @@
 mod check;
 mod lint;
 mod policy;
+mod terminal;
 
 use std::ffi::OsStr;
 use std::path::PathBuf;

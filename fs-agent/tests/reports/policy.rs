@@ -147,6 +147,21 @@ fn a_suggestion_covers_the_refusals_and_lifts_no_bar() {
 }
 
 #[test]
+fn a_suggestion_for_a_whole_tree_is_its_top_and_lets_the_run_pass() {
+    let project =
+        Project::new("for d in gen/1 gen/2 gen/3 lib/1; do mkdir -p $d/a $d/b $d/c; done");
+    project.write("job", "for d in gen/*/* lib/1/a lib/1/b; do true >$d/out; done");
+    let run = |options: &str| project.ask(&format!("run --write src {options} -- sh job")).error;
+    assert!(run("--events ../events").contains("refused 11 operations"));
+    let suggested = project.ask("policy suggest --write src ../events").out;
+    assert!(
+        suggested.ends_with("write = [\"gen/**\", \"lib/1/a/**\", \"lib/1/b/**\"]\n"),
+        "{suggested}"
+    );
+    assert_eq!(run("--write gen/** --write lib/1/a/** --write lib/1/b/**"), "");
+}
+
+#[test]
 fn the_schema_has_the_keys_that_the_reader_knows() {
     let schema = Project::new("").ask("policy schema").json();
     let row = &schema["definitions"]["row"];

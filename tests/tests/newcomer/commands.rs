@@ -54,6 +54,18 @@ fn doctor_tries_landlock_and_misses_the_daemon() {
 }
 
 #[test]
+fn doctor_finds_the_caches_that_runs_have_filled() {
+    let desk = Desk::new("");
+    let caches =
+        |setting: &str| desk.json(&format!("{setting} fs-agent doctor --json")).pop().unwrap();
+    desk.passes("fs-agent run -- sh -c 'head -c 3200000 /dev/urandom >$FS_AGENT_CACHE/package'");
+    let (found, place) = (caches(""), desk.0.beside("home/.cache/fs-agent/v1"));
+    let detail = found["detail"].as_str().unwrap();
+    assert!(detail.starts_with(&format!("{} holds 3 MiB", place.display())), "{detail}");
+    assert_eq!(caches("XDG_CACHE_HOME=$PWD/.env")["works"], false);
+}
+
+#[test]
 fn completions_and_man_pages_cover_the_commands() {
     let desk = Desk::new("");
     let complete =

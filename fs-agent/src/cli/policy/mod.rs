@@ -4,15 +4,14 @@ mod output;
 mod show;
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::json;
 
-use self::output::Progress;
-pub(super) use self::output::{Format, conclude};
+pub(super) use self::output::{Format, Progress, conclude};
 use super::policy_args::{PolicyArgs, WORKSPACE_POLICY, own_policy};
 use crate::confinement::{Confinement, User};
 use crate::policy::Policy;
@@ -24,6 +23,9 @@ use crate::text::{escaped, quoted};
 
 /// Show, compare and improve policies
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  fs-agent policy show
+  fs-agent policy lint")]
 pub struct PolicyCommand {
     #[command(subcommand)]
     action: Action,
@@ -35,10 +37,12 @@ pub struct PolicyCommand {
 enum Action {
     Show(show::Show),
     /// Print the version, which is equal for equal rules in any order
+    #[command(after_help = "Example:\n  fs-agent policy version --policy snapshot.json")]
     Version(PolicyArgs),
     /// Find rules that probably do not do what was meant
     ///
     /// The status is 1 if there is a warning, and 0 if there are only notes.
+    #[command(after_help = "Example:\n  fs-agent policy lint --policy policy.json")]
     Lint(PolicyArgs),
     /// Prove that NEW allows nothing more than OLD, or show paths where it does
     ///
@@ -64,14 +68,17 @@ enum Action {
         policy: PolicyArgs,
     },
     /// Print the rules as a short text for a model's context, or nothing if there are none
+    #[command(after_help = "Example:\n  fs-agent policy prompt >> AGENTS.md")]
     Prompt(PolicyArgs),
     /// Accept the host grants in the workspace's fs-agent.toml, until its rules change
+    #[command(after_help = "Example:\n  less fs-agent.toml && fs-agent policy approve")]
     Approve {
         /// The folder that holds it [default: the current folder]
         #[arg(long, value_name = "DIR")]
         workspace: Option<PathBuf>,
     },
     /// Print the JSON Schema of a policy, for editors
+    #[command(after_help = "Example:\n  fs-agent policy schema > fs-agent.schema.json")]
     Schema,
 }
 
@@ -138,13 +145,16 @@ fn suggest(
 ) -> Result<()> {
     let (confinement, user) = (preview(arguments)?.0, User::current());
     let name = quoted(events.as_os_str().as_encoded_bytes());
-    let input: Box<dyn BufRead> = if events == Path::new("-") {
-        Box::new(io::stdin().lock())
+    // Parsing from memory is several times faster than from a stream.
+    let mut input = Vec::new();
+    if events == Path::new("-") {
+        io::stdin().read_to_end(&mut input)
     } else {
-        Box::new(BufReader::new(File::open(events).with_context(|| format!("cannot open {name}"))?))
-    };
+        File::open(events).and_then(|mut file| file.read_to_end(&mut input))
+    }
+    .with_context(|| format!("cannot read {name}"))?;
     let mut suggester = Suggester::new(&confinement, &user);
-    for event in serde_json::Deserializer::from_reader(input).into_iter() {
+    for event in serde_json::Deserializer::from_slice(&input).into_iter() {
         let fault = |error: serde_json::Error| {
             anyhow!("{name} is not a file of events: {}", escaped(&error.to_string()))
         };

@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use anstream::{AutoStream, ColorChoice};
 use anyhow::Result;
 use serde::Serialize;
 
@@ -32,8 +33,10 @@ impl Format {
     ) -> Result<()> {
         if self.json {
             writeln!(output, "{}", terminal_safe(&serde_json::to_string(json)?))?;
-        } else {
+        } else if AutoStream::choice(&io::stdout()) == ColorChoice::Never {
             write!(output, "{text}")?;
+        } else {
+            write!(output, "{text:#}")?;
         }
         Ok(())
     }

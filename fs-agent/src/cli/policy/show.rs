@@ -33,6 +33,9 @@ enum Part {
 
 impl Show {
     pub fn write(&self, format: Format, output: &mut String) -> Result<()> {
+        let mut progress = Progress::new();
+        let mut tree =
+            |confinement: &Confinement| Tree::new(confinement, &mut |names| progress.show(names));
         match self.only.or(format.json.then_some(Part::Rules)) {
             Some(Part::Rules) => {
                 let policy = rules(&self.policy)?;
@@ -55,7 +58,8 @@ impl Show {
                     "Outside the workspace, all is closed but:\n{}",
                     Outside::new(&confinement)
                 )?;
-                Ok(write!(output, "In the workspace:\n{}", tree(&confinement))?)
+                writeln!(output, "In the workspace:")?;
+                format.write(output, &tree(&confinement))
             }
         }
     }
@@ -63,9 +67,4 @@ impl Show {
 
 fn pretty(policy: &Policy) -> Result<String> {
     Ok(terminal_safe(&serde_json::to_string_pretty(policy)?) + "\n")
-}
-
-fn tree(confinement: &Confinement) -> Tree {
-    let mut progress = Progress::new();
-    Tree::new(confinement, &mut |names| progress.show(names))
 }

@@ -4,7 +4,6 @@ mod cargo;
 mod folder;
 
 use std::ffi::OsString;
-
 use std::path::PathBuf;
 
 use bstr::{BString, ByteSlice};
@@ -70,6 +69,16 @@ struct Setup {
     lacks_temporary: bool,
 }
 
+impl User {
+    /// The folder that holds the package caches of all this user's workspaces.
+    pub fn caches(&self) -> PathBuf {
+        // Containers give a user who has no home folder `/` for one.
+        let usual = self.expand(defaults::CACHES.as_bytes()).filter(|p| !p.starts_with(b"//."));
+        let homeless = || format!("/tmp/fs-agent-cache-{}/v1", rustix::process::getuid().as_raw());
+        paths::path(&usual.unwrap_or_else(|| homeless().into())).into()
+    }
+}
+
 impl Caches {
     pub fn new(user: &User, layout: &Layout, links: &mut Links<'_>) -> Result<Self, TermsError> {
         let inherited = user.variable(INHERITED).and_then(|folder| folder.rsplit_once_str("/"));
@@ -80,10 +89,7 @@ impl Caches {
             let parent = links.route(parent)?.end;
             return Ok(Self { folder: paths::join(&parent, name), parent, setup: None });
         }
-        // Containers give a user who has no home folder `/` for one.
-        let usual = user.expand(defaults::CACHES.as_bytes()).filter(|p| !p.starts_with(b"//."));
-        let homeless = || format!("/tmp/fs-agent-cache-{}/v1", rustix::process::getuid().as_raw());
-        let parent = links.route(&usual.unwrap_or_else(|| homeless().into()))?.end;
+        let parent = links.route(paths::bytes(&user.caches()))?.end;
         let name = &paths::digest(paths::workspace(layout))[..NAME_LENGTH];
         let setup = Setup { workspace: layout.workspace().into(), ..Setup::default() };
         Ok(Self { folder: paths::join(&parent, name), parent, setup: Some(setup) })

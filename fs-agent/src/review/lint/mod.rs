@@ -8,6 +8,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::Tone;
 use super::scan::{Entry, beneath, scan};
 use crate::confinement::{Confinement, List};
 use crate::policy::pattern::byte_set;
@@ -128,7 +129,8 @@ impl Lint {
         let mut comparer = logic::Comparer::new(&rules, confinement.inside());
         // From the last, so that of two equal rules it is the later that is called needless.
         for (index, &listed) in rules.iter().enumerate().rev() {
-            let own = match spelling::misspelt(listed, &files) {
+            let misspelt = spelling::misspelt(listed, &files);
+            let own = match misspelt.or_else(|| spelling::lookalike(listed, &files)) {
                 Some(finding) => Some(finding),
                 None => comparer.needless(index)?,
             };
@@ -155,16 +157,23 @@ impl Lint {
 
 impl fmt::Display for Lint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // A list of secrets' usual names mostly waits for files to come, and would bury the rest.
+        // Rules for secrets' usual names and for git's files mostly wait for those to come, and
+        // would bury the rest.
         let is_waiting = |finding: &&Finding| {
             finding.code == "unmatched"
-                && finding.rule.as_ref().is_some_and(|r| r.starts_with("**/"))
+                && finding
+                    .rule
+                    .as_ref()
+                    .is_some_and(|r| r.starts_with("**/") || r.starts_with(".git/"))
         };
         let (waiting, others): (Vec<_>, Vec<_>) = self.findings.iter().partition(is_waiting);
         for Finding { severity, code, source, message, .. } in others {
-            let severity = if *severity == Severity::Warning { "warning" } else { "note" };
             source.iter().try_for_each(|source| write!(f, "{source}: "))?;
-            writeln!(f, "{severity}[{code}]: {message}")?;
+            match severity {
+                Severity::Warning => Tone::Middling.paint(f, "warning")?,
+                Severity::Note => f.write_str("note")?,
+            }
+            writeln!(f, "[{code}]: {message}")?;
         }
         if !waiting.is_empty() {
             let rules = waiting.iter().flat_map(|finding| &finding.rule);

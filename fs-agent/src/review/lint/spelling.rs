@@ -1,6 +1,7 @@
 //! Patterns that look like something that they are not.
 
 use bstr::ByteSlice;
+use unicode_normalization::UnicodeNormalization;
 
 use super::{Files, Finding, Listed, Severity};
 use crate::policy::Pattern;
@@ -52,4 +53,20 @@ pub(super) fn misspelt(listed: Listed<'_>, files: &Files) -> Option<Finding> {
     );
     let severity = if is_plain && missed.is_none() { Severity::Note } else { Severity::Warning };
     Some(listed.finding(severity, "json-top-only", rest))
+}
+
+/// Some editors and systems store `é` as one character, and some as `e` and an accent.
+pub(super) fn lookalike(listed: Listed<'_>, files: &Files) -> Option<Finding> {
+    let reach = listed.reach();
+    let text = reach.as_bstr().to_str().ok()?;
+    let forms: [String; 2] = [text.nfc().collect(), text.nfd().collect()];
+    forms.into_iter().filter(|form| form != text).find_map(|form| {
+        let other = Pattern::new(form.into()).ok()?;
+        let missed = files.matching(&other).find(|entry| !reach.matches(&entry.path))?;
+        let rest = format!(
+            "misses {}, whose accents are in another Unicode form; copy the name from a listing",
+            quoted(&missed.path)
+        );
+        Some(listed.finding(Severity::Warning, "lookalike", rest))
+    })
 }
