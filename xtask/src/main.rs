@@ -76,3 +76,21 @@ fn dispatch() -> Result<ExitCode> {
     }
     Ok(ExitCode::SUCCESS)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_task_that_the_manual_shows_parses() {
+        let pages = host::checkout().join("docs").read_dir().unwrap().map(|it| it.unwrap().path());
+        let pages = pages.chain([host::checkout().join("README.md")]);
+        let text: String = pages.map(|page| std::fs::read_to_string(page).unwrap()).collect();
+        let lines: Vec<_> = text.lines().filter(|line| line.starts_with("cargo xtask ")).collect();
+        assert!(!lines.is_empty());
+        for line in lines {
+            let words = line.split_whitespace().skip(1).take_while(|word| *word != "#");
+            Task::try_parse_from(words).unwrap_or_else(|error| panic!("{line}\n{error}"));
+        }
+    }
+}
