@@ -13,7 +13,7 @@ fn the_system_is_readable_and_its_credentials_are_not() {
         "r- /", "r- /usr/bin/env", "r- /etc/passwd", "r- /proc/1/status", "r- /proc/sys/kernel/core_pattern",
         "-- /etc/shadow", "-- /etc/shadow-", "-- /etc/ssh/ssh_host_rsa_key", "r- /etc/ssh/ssh_host_rsa_key.pub",
         "-- /etc/ssl/private/a", "-- /var/log/syslog", "-- /srv", "-- /dev/sda",
-        "rw /tmp/a", "rd /dev/null", "rd /dev/pts/7", "rd /proc/7/comm", "-- w/passwd",
+        "rw /tmp/a", "rd /dev/null", "-- /dev/pts/7", "rd /proc/7/comm", "-- w/passwd",
     ]);
     assert_eq!(confinement.rights(&world.place("/srv/link")), Rights::FOLLOW);
     let roots = confinement.readable_roots();
