@@ -1,11 +1,10 @@
 //! A piece of work, and the comparison of its confined and unconfined runs.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Write;
 use std::{env, fs};
 
 use bstr::{BString, ByteSlice};
-use fs_tests::{Entry, Event, Launch, Project, Snapshot, denied, in_guest, is_long};
+use fs_tests::{Entry, Event, Launch, Project, Snapshot, denied};
 use globset::{Glob, GlobSet};
 use serde_json::{Value, json};
 
@@ -14,53 +13,35 @@ pub struct Job {
     write: &'static [&'static str],
     /// Files that record the time or an inode's number, and so differ between any two runs.
     varying: &'static [&'static str],
-    /// Whether it takes minutes under emulation.
-    is_slow: bool,
 }
 
 pub const GIT: Job = Job {
     script: include_str!("jobs/git.sh"),
     write: &[".git/**", "src/**", "docs/**", "clones/**"],
     varying: &["**/.git/index", "**/.git/worktrees/*/index"],
-    is_slow: false,
 };
-pub const CC: Job = Job {
-    script: include_str!("jobs/cc.sh"),
-    write: &["src/**", "build/**"],
-    varying: &[],
-    is_slow: false,
-};
+pub const CC: Job =
+    Job { script: include_str!("jobs/cc.sh"), write: &["src/**", "build/**"], varying: &[] };
 pub const CARGO: Job = Job {
     script: include_str!("jobs/cargo.sh"),
     // Cargo makes `target` under a temporary name.
     write: &["src/**", "Cargo.lock", "target*/**"],
     varying: &["target/.rustc_info.json", "target/*/.fingerprint/**"],
-    is_slow: true,
 };
 pub const PYTHON: Job = Job {
     script: include_str!("jobs/python.sh"),
     write: &["src/**", ".venv/**"],
     varying: &["**/*.pyc"],
-    is_slow: true,
 };
 pub const NPM: Job = Job {
     script: include_str!("jobs/npm.sh"),
     write: &["node_modules/**", "package.json", "package-lock.json"],
     varying: &[],
-    is_slow: true,
 };
-pub const EDIT: Job = Job {
-    script: include_str!("jobs/edit.sh"),
-    write: &["src/**", "docs/**"],
-    varying: &[],
-    is_slow: false,
-};
-pub const SYNC: Job = Job {
-    script: include_str!("jobs/sync.sh"),
-    write: &["src/**", "dist/**"],
-    varying: &[],
-    is_slow: false,
-};
+pub const EDIT: Job =
+    Job { script: include_str!("jobs/edit.sh"), write: &["src/**", "docs/**"], varying: &[] };
+pub const SYNC: Job =
+    Job { script: include_str!("jobs/sync.sh"), write: &["src/**", "dist/**"], varying: &[] };
 
 /// What a team might keep from an agent in any repository.
 fn policy(write: &[&str]) -> Value {
@@ -91,16 +72,6 @@ fn policy(write: &[&str]) -> Value {
     })
 }
 
-/// Says so, past the test runner's capture, if slow work is left out here.
-pub fn is_left_out(what: &str) -> bool {
-    let left_out = in_guest() && !is_long();
-    if left_out {
-        let note = format!("left out: {what} in a guest needs FS_AGENT_TEST_LONG=1\n");
-        std::io::stderr().write_all(note.as_bytes()).unwrap();
-    }
-    left_out
-}
-
 /// Keeps the build that runs this suite from configuring the builds that it runs.
 pub fn with_plain_environment(launch: Launch<'_>) -> Launch<'_> {
     let stays =
@@ -121,9 +92,6 @@ pub fn obstacles(events: &[Event]) -> Vec<fs_tests::Refusal> {
 
 impl Job {
     pub fn compare(&self) {
-        if self.is_slow && is_left_out(std::thread::current().name().unwrap()) {
-            return;
-        }
         // One project for both runs, since builds record their paths.
         let project = Project::with(&[]);
         let (free_output, free_tree, _) = self.run(&project, None);

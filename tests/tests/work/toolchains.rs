@@ -2,17 +2,19 @@
 
 use std::path::Path;
 
-use fs_tests::{Launch, NOBODY, Project, closed_folder, denied, sh};
+use fs_tests::{Launch, NOBODY, Project, closed_folder, denied, in_guest, is_long, sh};
 use serde_json::json;
 
-use crate::job::{CARGO, CC, GIT, NPM, PYTHON, is_left_out, obstacles, with_plain_environment};
+use crate::job::{CARGO, CC, GIT, NPM, PYTHON, obstacles, with_plain_environment};
 
 const BINS: [&str; 3] = [".cargo/bin", ".pyenv/versions/local/bin", ".nvm/versions/node/local/bin"];
 
 fn every_toolchain_works(home: &Path, ordinary: bool) {
     let path = BINS.map(|bin| home.join(bin).display().to_string()).join(":")
         + ":/usr/local/bin:/usr/bin:/bin";
-    for job in [GIT, CC, CARGO, PYTHON, NPM] {
+    // Under emulation the others take minutes, and each has a test of its own.
+    let jobs: &[_] = if in_guest() && !is_long() { &[GIT] } else { &[GIT, CC, CARGO, PYTHON, NPM] };
+    for job in jobs {
         let project = Project::with(&[]);
         let start = |policy| {
             let launch = if ordinary {
@@ -42,10 +44,7 @@ fn every_toolchain_works(home: &Path, ordinary: bool) {
 }
 
 #[test]
-fn git_cc_cargo_venv_and_npm_work_for_the_caller_and_for_an_ordinary_user() {
-    if is_left_out("the toolchain check") {
-        return;
-    }
+fn toolchains_work_for_the_caller_and_for_an_ordinary_user() {
     let home = closed_folder();
     sh(home.path(), include_str!("jobs/home.sh"));
     every_toolchain_works(home.path(), false);
