@@ -72,7 +72,5 @@ fn confine(launch: Launch, policy: Policy) -> anyhow::Result<Run> {
     let outlet = Outlet { report: Report::default(), wants_changes: false, forward: None };
     let mut run = Run { launch, confinement, context, outlet };
     super::task::enter(&mut run)?;
-    super::run::forward(&mut run);
-    run.outlet.take(accepted.as_slice());
-    Ok(run)
+    Ok(super::run::noted(run, accepted.as_slice()))
 }

@@ -53,23 +53,20 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    if let Some(code) = drop_in::main() {
+    if let Some(code) = drop_in::main().or_else(run::main) {
         return code;
     }
-    match Arguments::try_parse() {
-        Ok(arguments) => match arguments.command {
-            Command::Check(check) => check.run(),
-            Command::Policy(policy) => policy.run(),
-            Command::Events(events) => events.run(),
-            Command::Daemon(daemon) => daemon.run(),
-            Command::Runs(runs) => runs.run(),
-            Command::Task(task) => task.run(),
-            Command::Run(run) => run.run(),
-            Command::Init(init) => init.run(),
-            Command::Why(why) => why.run(),
-            Command::Doctor(doctor) => doctor.run(),
-            Command::Manual(manual) => manual.run(),
-        },
-        Err(error) => run::misuse(&error).unwrap_or_else(|| error.exit()),
+    match Arguments::parse().command {
+        Command::Check(check) => check.run(),
+        Command::Policy(policy) => policy.run(),
+        Command::Events(events) => events.run(),
+        Command::Daemon(daemon) => daemon.run(),
+        Command::Runs(runs) => runs.run(),
+        Command::Task(task) => task.run(),
+        Command::Run(run) => run.run(),
+        Command::Init(init) => init.run(),
+        Command::Why(why) => why.run(),
+        Command::Doctor(doctor) => doctor.run(),
+        Command::Manual(manual) => manual.run(),
     }
 }

@@ -6,7 +6,7 @@ use std::process::{ExitCode, ExitStatus};
 use std::sync::Arc;
 
 use anyhow::Context as _;
-use clap::{Args, ValueEnum};
+use clap::{Args, Command, FromArgMatches, ValueEnum};
 
 use super::image::{self, Contained, Image};
 use super::policy_args::TaskPolicyArgs;
@@ -14,7 +14,7 @@ use super::unprotect;
 use crate::backend::landlock::{self, Forward, Outlet, Run};
 use crate::client::{ClientError, Confined, Forwarder};
 use crate::confinement::Confinement;
-use crate::events::{Context, Label, Report};
+use crate::events::{Context, Event, Label, Report};
 use crate::launch::{self, Launch};
 use crate::{history, protocol};
 
@@ -68,13 +68,7 @@ enum Choice {
 
 impl RunArgs {
     pub(super) fn run(self) -> ExitCode {
-        self.launch().map_or_else(
-            |error| {
-                eprintln!("fs-agent: {error:#}");
-                launch::FAILED.into()
-            },
-            launch::pass_on,
-        )
+        self.launch().inspect_err(complain).map_or(launch::FAILED.into(), launch::pass_on)
     }
 
     fn contain<'a>(&'a self, image: &'a Image) -> Contained<'a> {
@@ -96,12 +90,34 @@ impl RunArgs {
         }
     }
 
-    fn launch(self) -> anyhow::Result<ExitStatus> {
+    fn launch(&self) -> anyhow::Result<ExitStatus> {
         let name = protocol::local_run(rustix::process::geteuid().as_raw());
         let context = Context { run: Some(name), ..Context::default() };
         if let Some(image) = &self.image {
             return self.contain(image).run(&context);
         }
+        if self.backend.is_surely_brokered() {
+            let prepare = || self.prepare(context).inspect_err(complain).ok();
+            return Ok(Run::brokered_from(|| {
+                prepare().map(|(run, notices)| noted(run, &notices))
+            })?);
+        }
+        let (mut run, notices) = self.prepare(context)?;
+        if let Some(mut confined) = self.backend.confine(&run)? {
+            for notice in notices {
+                run.outlet.report.add(&notice);
+                confined.log(vec![notice])?;
+            }
+            return Ok(confined.supervise(&run.launch, run.outlet.report)?);
+        }
+        Ok(match self.backend {
+            Choice::LandlockOnly => noted(run, &notices).unbrokered()?,
+            _ => noted(run, &notices).brokered()?,
+        })
+    }
+
+    /// The run, and the events that record what the user has accepted for it.
+    fn prepare(&self, context: Context) -> anyhow::Result<(Run, Vec<Event>)> {
         let (mut terms, layout) = match self.unprotect {
             _ if self.contained => image::terms()?,
             Some(_) => unprotect::load(&self.policy.options())?,
@@ -112,7 +128,7 @@ impl RunArgs {
         if let Some(events) = self.events.as_ref().filter(|path| path.is_file()) {
             terms.guard_file(events, &layout)?;
         }
-        let mut words = self.command.into_iter();
+        let mut words = self.command.iter().cloned();
         let program = words.next().context("no command to run")?;
         let mut run = Run {
             launch: Launch::new("fs-agent", program.clone(), words.collect())
@@ -128,23 +144,19 @@ impl RunArgs {
             let workspace = run.confinement.layout().workspace();
             notices.push(unprotect::record(reason, &program, workspace, &run.context)?);
         }
-        if let Some(mut confined) = self.backend.confine(&run)? {
-            for notice in notices {
-                run.outlet.report.add(&notice);
-                confined.log(vec![notice])?;
-            }
-            return Ok(confined.supervise(&run.launch, run.outlet.report)?);
-        }
-        forward(&mut run);
-        run.outlet.take(&notices);
-        Ok(match self.backend {
-            Choice::LandlockOnly => run.unbrokered()?,
-            _ => run.brokered()?,
-        })
+        Ok((run, notices))
     }
 }
 
+fn complain(error: &anyhow::Error) {
+    eprintln!("fs-agent: {error:#}");
+}
+
 impl Choice {
+    fn is_surely_brokered(self) -> bool {
+        matches!(self, Self::Landlock) || matches!(self, Self::Auto) && !protocol::socket().exists()
+    }
+
     /// Has the daemon confine this process, if BPF-LSM is chosen.
     fn confine(self, run: &Run) -> anyhow::Result<Option<Confined>> {
         let (rules, changes) = (&run.confinement, run.outlet.wants_changes);
@@ -174,20 +186,29 @@ impl Choice {
     }
 }
 
-/// Has a Landlock run's events reach the daemon's log too, if there is a daemon.
-pub(super) fn forward(run: &mut Run) {
+/// A Landlock run whose events, from `notices` on, reach the daemon's log too if there is a daemon.
+pub(super) fn noted(mut run: Run, notices: &[Event]) -> Run {
     if let Some(mut forwarder) = Forwarder::find(&run.context).filter(|_| !landlock::is_enclosed())
     {
         let forward: Forward = Box::new(move |events| forwarder.forward(events));
         (run.outlet.forward, run.outlet.wants_changes) = (Some(forward), true);
     }
+    run.outlet.take(notices);
+    run
 }
 
-/// Reports a bad `run` command line as the launcher's own failure, since 2 could be the command's.
-pub(super) fn misuse(error: &clap::Error) -> Option<ExitCode> {
-    let is_run = std::env::args_os().nth(1).is_some_and(|command| command == "run");
-    (is_run && error.use_stderr()).then(|| {
-        let _ = error.print();
-        launch::FAILED.into()
+/// Acts on a `run` command line, if this is one, without the cost of defining every other command.
+pub(super) fn main() -> Option<ExitCode> {
+    std::env::args_os().nth(1).filter(|command| command == "run")?;
+    let definition = RunArgs::augment_args(Command::new("run").bin_name("fs-agent run"));
+    let words = definition.try_get_matches_from(std::env::args_os().skip(1));
+    Some(match words.and_then(|words| RunArgs::from_arg_matches(&words)) {
+        Ok(arguments) => arguments.run(),
+        // The usual 2 could be the command's status.
+        Err(error) if error.use_stderr() => {
+            let _ = error.print();
+            launch::FAILED.into()
+        }
+        Err(help) => help.exit(),
     })
 }

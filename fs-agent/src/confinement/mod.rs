@@ -166,12 +166,12 @@ impl Confinement {
     }
 
     /// Absolute paths, with no links in them and none beneath another, that hold everything outside
-    /// the workspace that the run may read or execute. Some may not exist. In a container it is `/`.
-    pub fn readable_roots(&self) -> Vec<BString> {
+    /// the workspace that the run may execute. Some may not exist. In a container it is `/`.
+    pub fn executable_roots(&self) -> Vec<BString> {
         let Some(grants) = self.terms.hosts.first() else { return vec!["/".into()] };
-        let readable = grants.iter().filter(|grant| grant.access.rights().contains(Rights::READ));
+        let readable = grants.iter().filter(|it| matches!(it.access, Access::Read | Access::Write));
         let mut roots: Vec<BString> = readable
-            .filter(|grant| grant.access != Access::List && grant.pattern.is_absolute())
+            .filter(|grant| grant.pattern.is_absolute())
             .map(|grant| grant.pattern.split_literal().0)
             .collect();
         roots.sort_unstable_by(|a, b| paths::path(a).cmp(paths::path(b)));

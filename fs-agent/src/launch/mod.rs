@@ -12,21 +12,24 @@
 #![forbid(unsafe_code)]
 
 mod privileges;
+mod program;
 mod relay;
 
 use std::error::Error;
-use std::ffi::{OsStr, OsString};
+use std::ffi::{NulError, OsStr, OsString};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitCode, ExitStatus};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitCode, ExitStatus};
 
+use rustix::io::Errno;
 use rustix::process::{
     DumpableBehavior, Pid, Signal, WaitOptions, getpid, getppid, set_dumpable_behavior,
     set_parent_process_death_signal, waitpid,
 };
 
 pub use self::privileges::drop_privileges;
+pub(crate) use self::program::Program;
 pub(crate) use self::relay::Relay;
 use crate::{sys, text};
 
@@ -44,6 +47,9 @@ pub enum LaunchError {
     /// A capability could not be dropped, or `no_new_privs` could not be set.
     #[error("cannot drop privileges")]
     Privileges(#[source] io::Error),
+    /// A word of the command, or a variable, cannot be passed to it.
+    #[error("the command line holds a NUL byte")]
+    Nul(#[from] NulError),
     /// There is no room for another process or descriptor.
     #[error("cannot start a process")]
     Start(#[source] io::Error),
@@ -104,32 +110,33 @@ impl Launch {
         &self,
         confine: impl FnOnce() -> Result<(), E>,
     ) -> Result<Running, LaunchError> {
-        let (relay, parent) = (Relay::new()?, getpid());
+        let (program, relay, parent) = (self.program()?, Relay::new()?, getpid());
         let child = sys::process::fork(|| match drop_privileges().map(|()| confine()) {
-            Ok(Ok(())) => self.become_command(&relay, parent),
+            Ok(Ok(())) => self.missed(program.take_over(&relay, parent)),
             Ok(Err(error)) => self.fail(&error),
             Err(error) => self.fail(&error),
         });
         Ok(Running { child: child.map_err(|error| LaunchError::Start(error.into()))?, relay })
     }
 
-    /// Turns a new child of `parent` into the command. Returns only with a failure's status.
-    pub(crate) fn become_command(&self, relay: &Relay, parent: Pid) -> u8 {
-        // SIGKILL cannot be passed on, but must end the command as it would without a launcher.
-        if set_parent_process_death_signal(Some(Signal::KILL)).is_err() || getppid() != Some(parent)
-        {
-            return FAILED;
-        }
-        relay.signals().restore();
-        self.replace()
+    pub(crate) fn program(&self) -> Result<Program, LaunchError> {
+        Ok(Program::new(&self.program, &self.arguments, &self.environment)?)
     }
 
     /// Replaces this process with the command. Returns only with a failure's status.
     pub(crate) fn replace(&self) -> u8 {
-        let variables = self.environment.iter().map(|(key, value)| (key, value));
-        let error = Command::new(&self.program).args(&self.arguments).envs(variables).exec();
+        self.program().map_or_else(|error| self.fail(&error), |it| self.missed(it.execute()))
+    }
+
+    /// Says why the command could not be run, and returns the status for that.
+    pub(crate) fn missed(&self, error: Errno) -> u8 {
         self.say(format_args!("cannot run {}: {error}", text::quoted(self.program.as_bytes())));
-        if error.kind() == io::ErrorKind::NotFound { self.failures.1 } else { self.failures.0 }
+        self.status_after(error)
+    }
+
+    /// The status of a command that could not be run because of `error`.
+    pub(crate) fn status_after(&self, error: Errno) -> u8 {
+        if error == Errno::NOENT { self.failures.1 } else { self.failures.0 }
     }
 
     /// Prints `error` with its causes, and returns [`FAILED`].
@@ -174,6 +181,11 @@ impl Running {
             }
         }
     }
+}
+
+/// Has this process killed when `parent` ends. `false` if it has ended already.
+pub(crate) fn tie_to(parent: Pid) -> bool {
+    set_parent_process_death_signal(Some(Signal::KILL)).is_ok() && getppid() == Some(parent)
 }
 
 /// The launcher's exit code for a command that ended with `status`. If a signal ended the command,

@@ -134,13 +134,13 @@ impl Pattern {
         path.extend(self.is_absolute().then_some(b'/'));
         let mut rest = &self.0[path.len()..];
         while !rest.is_empty() {
-            let (segment, after) = rest.split_once_str("/").unwrap_or((rest, b""));
+            let (segment, after) = rest.split_at(rest.find_byte(b'/').unwrap_or(rest.len()));
             let Some(name) = plain_name(segment) else { break };
             if !(path.is_empty() || path.ends_with(b"/")) {
                 path.push(b'/');
             }
             path.extend_from_slice(&name);
-            rest = after;
+            rest = after.get(1..).unwrap_or_default();
         }
         (path, rest)
     }
@@ -301,6 +301,9 @@ fn pieces<'a, T>(
 
 /// The one name that `segment` matches, if it has no wildcard. `[*]` only quotes.
 pub(super) fn plain_name(segment: &[u8]) -> Option<Vec<u8>> {
+    if !segment.iter().any(|byte| matches!(byte, b'*' | b'?' | b'[')) {
+        return Some(segment.into());
+    }
     let mut name = Vec::with_capacity(segment.len());
     for token in tokens(segment) {
         match token {

@@ -1,13 +1,16 @@
 //! Making and ending processes, and reaching into them.
 
+use std::ffi::{CStr, CString, NulError, c_char, c_int, c_void};
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 
-use rustix::io::Result;
+use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::check;
+
+type Result<T, E = Errno> = std::result::Result<T, E>;
 
 /// The status of a child whose closure panicked.
 const PANICKED: u8 = 125;
@@ -21,14 +24,51 @@ pub(crate) fn fork(child: impl FnOnce() -> u8) -> Result<Pid> {
     Ok(Pid::from_raw(pid).unwrap_or_else(|| finish(child)))
 }
 
-/// As [`fork`], but the two share one table of descriptors until the child runs a program. So the
-/// child must close none that it did not open.
-pub(crate) fn fork_sharing_descriptors(child: impl Fn() -> u8) -> Result<Pid> {
-    let flags = libc::c_long::from(libc::CLONE_FILES | libc::SIGCHLD);
-    // SAFETY: with no stack and no `CLONE_VM` this is a fork, of a process that has one thread.
-    // The child only borrows the closure, so it drops nothing that the parent owns.
-    let pid = check(unsafe { libc::syscall(libc::SYS_clone, flags, 0, 0, 0, 0) })?;
-    Ok(i32::try_from(pid).ok().and_then(Pid::from_raw).unwrap_or_else(|| finish(&child)))
+/// Runs `child` in a new process that borrows this one's memory and descriptors, which spares
+/// copying them. This thread waits until the child has run a program or has ended.
+///
+/// The child must close no descriptor that it did not open. It must take no lock, and so allocate
+/// nothing, since it can be killed while it holds one.
+pub(crate) fn vfork<F: FnMut() -> u8>(mut child: F) -> Result<Pid> {
+    extern "C" fn enter<F: FnMut() -> u8>(child: *mut c_void) -> c_int {
+        // SAFETY: it points to the closure, whose owner waits.
+        finish(unsafe { &mut *child.cast::<F>() })
+    }
+    /// The C library puts a script's arguments there, a word each. Untouched pages cost nothing.
+    const STACK: usize = 8 << 20;
+    let mut stack = Vec::<u128>::with_capacity(STACK / size_of::<u128>());
+    let top = stack.spare_capacity_mut().as_mut_ptr_range().end.cast();
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES | libc::SIGCHLD;
+    // SAFETY: the child has a stack of its own. It uses the closure and this thread's local
+    // storage, but only while this thread is suspended.
+    let pid = check(unsafe { libc::clone(enter::<F>, top, flags, (&raw mut child).cast()) })?;
+    Pid::from_raw(pid).ok_or(Errno::CHILD)
+}
+
+/// C strings, with the list of pointers to them that `execve` takes.
+#[derive(Debug)]
+pub(crate) struct Strings {
+    pointers: Vec<*const c_char>,
+    _owned: Vec<CString>,
+}
+
+impl Strings {
+    pub(crate) fn new(texts: impl Iterator<Item = impl Into<Vec<u8>>>) -> Result<Self, NulError> {
+        let owned = texts.map(CString::new).collect::<Result<Vec<_>, _>>()?;
+        let pointers = owned.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect();
+        Ok(Self { pointers, _owned: owned })
+    }
+}
+
+/// Replaces this process with the program or shell script at `path`, or says why not.
+pub(crate) fn execute(path: &CStr, arguments: &Strings, environment: &Strings) -> Errno {
+    // SAFETY: each list ends in a null pointer, and its strings outlive the call. Rust's runtime
+    // ignores `SIGPIPE`, which the program must not inherit; the default action runs no code.
+    let failure = unsafe {
+        libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+        libc::execvpe(path.as_ptr(), arguments.pointers.as_ptr(), environment.pointers.as_ptr())
+    };
+    check(failure).err().unwrap_or(Errno::NOEXEC)
 }
 
 /// Ends a forked process with the status from `child`. Destructors and exit handlers belong to the
@@ -98,7 +138,7 @@ pub(crate) fn ask_broker(request: &[u8]) -> Result<OwnedFd> {
     let fd = check(unsafe { libc::prctl(option, request.as_ptr(), request.len(), 0, 0) })?;
     // A foreign filter may feign success, and then no descriptor was made.
     if fd <= libc::STDERR_FILENO {
-        return Err(rustix::io::Errno::INVAL);
+        return Err(Errno::INVAL);
     }
     // SAFETY: the broker has just made the descriptor for this call.
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })

@@ -43,26 +43,22 @@ impl Handover {
         // already have carried it out.
         let flags =
             libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-        (&self.1).write_all(&load(filter, flags)?.to_ne_bytes()).map_err(|_| Errno::PIPE)
+        let words = [load(filter, flags)?, rustix::process::getpid().as_raw_pid().into()];
+        (&self.1).write_all(bytemuck::bytes_of(&words)).map_err(|_| Errno::PIPE)
     }
 
-    /// In the child: there will be no listener. The parent could not tell that from the pipe's
-    /// end, since it holds that end too.
-    pub(crate) fn give_up(&self) {
-        let _ = (&self.1).write_all(&c_long::MIN.to_ne_bytes());
-    }
-
-    /// In the parent: the listener, unless the child gave up.
-    pub(crate) fn receive(&self) -> Option<Listener> {
-        let mut word = [0; size_of::<c_long>()];
-        (&self.0).read_exact(&mut word).ok()?;
-        let fd = i32::try_from(c_long::from_ne_bytes(word)).ok()?;
+    /// In the parent: waits for the listener, and returns it with the child's id.
+    pub(crate) fn receive(&self) -> Result<(Listener, Pid)> {
+        let mut words: [c_long; 2] = [0; 2];
+        (&self.0).read_exact(bytemuck::bytes_of_mut(&mut words)).map_err(|_| Errno::PIPE)?;
+        let [Ok(fd), Ok(child)] = words.map(i32::try_from) else { return Err(Errno::INVAL) };
         // SAFETY: the child made it in the shared table and keeps no handle to it. Without this
         // flag, which older kernels lack, the broker is only slower; it is passed by value.
-        unsafe {
+        let listener = unsafe {
             libc::ioctl(fd, libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP);
-            Some(Listener(OwnedFd::from_raw_fd(fd)))
-        }
+            Listener(OwnedFd::from_raw_fd(fd))
+        };
+        Ok((listener, Pid::from_raw(child).ok_or(Errno::INVAL)?))
     }
 }
 

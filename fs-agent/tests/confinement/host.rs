@@ -16,7 +16,7 @@ fn the_system_is_readable_and_its_credentials_are_not() {
         "rw /tmp/a", "rd /dev/null", "-- /dev/pts/7", "rd /proc/7/comm", "-- w/passwd",
     ]);
     assert_eq!(confinement.rights(&world.place("/srv/link")), Rights::FOLLOW);
-    let roots = confinement.readable_roots();
+    let roots = confinement.executable_roots();
     assert!(roots.contains(&"/usr".into()) && !roots.contains(&"/usr/bin".into()), "{roots:?}");
     assert!(!roots.contains(&"/".into()));
 }

@@ -42,6 +42,36 @@ fn the_status_is_the_commands_or_says_whose_failure_it_was() {
 }
 
 #[test]
+fn the_command_is_looked_for_as_a_shell_would() {
+    let project = Project::with(&["plain/tool", "denied/tool", "file"]);
+    project.sh("echo 'echo \"$0\" \"$1\"' > tool; chmod +x tool denied/tool");
+    for (path, wanted, says) in [
+        ("missing:file:plain:denied::missing", 0, "./tool word\n"),
+        ("plain:missing", 126, ""),
+        ("denied:missing", 126, ""),
+        ("missing:file", 127, ""),
+    ] {
+        let mut command = run(&project, &["--deny", "denied", "--", "tool", "word"]);
+        let (status, stdout, stderr) = results(command.env("PATH", path));
+        assert_eq!((status, &*stdout), (Some(wanted), says), "{path}: {stderr}");
+        assert_eq!(stderr.contains("denied/tool"), path.contains("denied"), "{stderr}");
+    }
+}
+
+#[test]
+fn a_launch_that_waits_for_its_policy_ends_with_the_launcher() {
+    let project = Project::with(&[]);
+    project.sh("mkfifo policy.json");
+    let mut command = run(&project, &["--policy", "policy.json", "--", "touch", "started"]);
+    let launcher = command.stdout(Stdio::piped()).spawn().unwrap();
+    let _writer = std::fs::File::create(project.path("policy.json")).unwrap();
+    kill_process(Pid::from_child(&launcher), Signal::TERM).unwrap();
+    // The output ends only when the broker has gone too.
+    assert_eq!(launcher.wait_with_output().unwrap().status.signal(), Some(libc::SIGTERM));
+    assert!(!project.path("started").exists());
+}
+
+#[test]
 fn signals_reach_the_command_and_its_death_by_one_is_the_launchers() {
     let project = Project::with(&[]);
     let script = "trap 'echo got; trap - TERM' TERM; echo; while :; do sleep 0.05; done";
@@ -77,8 +107,9 @@ fn the_terminal_interrupts_stops_and_continues_the_command() {
 #[test]
 fn the_command_inherits_what_the_launcher_was_given_and_no_more() {
     let project = Project::with(&["plain"]);
-    let report =
-        "ls /proc/self/fd; grep -E '^Sig(Blk|Ign)|^Umask' /proc/self/status; ulimit -n; pwd";
+    // The C library keeps signal 33 for its threads, so only the first 32 are compared.
+    let report = "ls /proc/self/fd; grep -E '^Sig(Blk|Ign)|^Umask' /proc/self/status \
+        | sed -E '/^SigIgn/s/[0-9a-f]{8}//'; ulimit -n; pwd";
     let script =
         format!("umask 027; ulimit -Sn 200; trap '' HUP; exec \"$@\" bash -c \"{report}\" 7<plain");
     let [bare, confined] = [&[][..], &["run", "--backend", "landlock", "--"]].map(|words| {

@@ -10,20 +10,19 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use rustix::process::{self, DumpableBehavior, Pid, Resource, Rlimit, WaitOptions};
+use rustix::process::{self, Pid, WaitOptions};
 
 use super::bound::Sockets;
-use super::journal::{Journal, Sink};
 use super::kernel::Kernel;
 use super::launcher::News;
 use super::layers::Layers;
 use super::procfs::Procfs;
-use super::{LandlockError, Run, at, filter, pool, table, wall};
-use crate::confinement::Confinement;
-use crate::launch::{self, FAILED, Relay};
-use crate::resolve::{Resolver, Ward};
+use super::start::start;
+use super::{Run, pool};
+use crate::launch::Relay;
+use crate::resolve::Resolver;
 use crate::sys;
-use crate::sys::seccomp::{Handover, Listener};
+use crate::sys::seccomp::Listener;
 
 /// How long an event may wait for repeats before it is written.
 const FLUSH_EVERY: Duration = Duration::from_millis(250);
@@ -44,119 +43,25 @@ pub(super) struct Broker {
     pub(super) has_seen_chroot: AtomicBool,
 }
 
-/// The whole life of the process. It has every signal blocked, and says why if it fails.
-pub(super) fn main(run: Run, kernel: Kernel, relay: &Relay, launcher: &UnixStream) -> u8 {
+/// The rest of the process's life. It says why if it fails.
+pub(super) fn main(run: Run, kernel: Kernel, launcher: &UnixStream) -> u8 {
     let launch = run.launch.clone();
-    let (broker, command) = match start(run, kernel, relay) {
-        Ok(Some(started)) => started,
-        Ok(None) => return FAILED,
-        Err(error) => return launch.fail(&error),
-    };
-    // The command is already waiting, so the thread that is already running answers it.
-    std::thread::scope(|scope| {
-        let supervisor = std::thread::Builder::new().spawn_scoped(scope, || {
-            sys::process::finish(|| match pool::start_watch(&broker) {
-                Ok(()) => supervise(&broker, command, relay, launcher),
-                Err(error) => launch.fail(&at("start a thread")(error)),
-            })
-        });
-        match supervisor {
-            Ok(_) => pool::work(&broker),
-            Err(error) => drop(launch.fail(&at("start a thread")(error))),
-        }
-    });
-    FAILED
-}
-
-/// `None` if the command could not be confined, and has said why.
-fn start(
-    run: Run,
-    kernel: Kernel,
-    relay: &Relay,
-) -> Result<Option<(Arc<Broker>, Pid)>, LandlockError> {
-    let Run { launch, confinement, context, outlet } = run;
-    let id = process::getpid();
-    launch::drop_privileges()?;
-    // Orphans must stay descendants, or Yama would hide their memory.
-    process::set_child_subreaper(Some(id)).map_err(at("adopt orphans"))?;
-    let procfs = Procfs::open().map_err(at("find this process in /proc"))?;
-    wall::around_broker(kernel, &confinement)?.raise()?;
-    let handover = Handover::new().map_err(at("make a pipe"))?;
-    let command =
-        sys::process::fork_sharing_descriptors(|| match confine(kernel, &confinement, &handover) {
-            Ok(()) => launch.become_command(relay, id),
-            Err(error) => {
-                let status = launch.fail(&error);
-                handover.give_up();
-                status
-            }
-        });
-    // If anything fails from here on, the command dies with the broker before it has run.
-    let command = command.map_err(at("start the command"))?;
-
-    let root = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-    let resolver = root.and_then(|root| Resolver::new(root, confinement.layout()));
-    let ready = resolver.and_then(|resolver| {
-        let mut ward = Ward::new(&resolver, Arc::clone(&confinement))?;
-        procfs.inherit_streams(id, &mut ward)?;
-        let journal = Journal::new(context, confinement, Sink::Launcher(Box::new(outlet)), None);
-        withdraw()?;
-        Ok((Layers::new(id, ward, journal)?, Sockets::new()?, resolver))
-    });
-    // Nothing that the child uses may be closed before this returns.
-    let Some(listener) = handover.receive() else { return Ok(None) };
-    let (layers, sockets, resolver) = ready.map_err(at("set up the broker"))?;
-    if let Err(error @ (Errno::PERM | Errno::ACCESS)) = procfs.peek(command, 0, &mut [0]) {
-        return Err(LandlockError::Unreadable(error.into()));
+    match start(run, kernel, launcher) {
+        Ok((broker, command, relay)) => supervise(&broker, command, &relay, launcher),
+        Err(error) => launch.fail(&error),
     }
-    let broker = Broker {
-        id,
-        kernel,
-        listener,
-        procfs,
-        resolver,
-        layers,
-        sockets,
-        pool: pool::Pool::new(),
-        has_seen_chroot: AtomicBool::new(false),
-    };
-    Ok(Some((Arc::new(broker), command)))
 }
 
-/// In the child, while the broker gets ready.
-fn confine(
-    kernel: Kernel,
-    confinement: &Confinement,
-    handover: &Handover,
-) -> Result<(), LandlockError> {
-    wall::around_run(kernel, confinement)?.raise()?;
-    handover.install(&filter::compile(table::rules(kernel))).map_err(|error| match error {
-        Errno::BUSY => LandlockError::ListenerTaken,
-        error => at("install a seccomp filter")(error),
-    })
-}
-
-/// Changes what the command must not inherit, before any of its calls is answered.
-fn withdraw() -> Result<(), Errno> {
-    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    // Stopping or killing the job must not take the broker from processes that have left the job.
-    process::setpgid(None, None)?;
-    process::chdir("/")?;
-    let maximum = process::getrlimit(Resource::Nofile).maximum;
-    // It fails only for an unlimited maximum, and the limit then stays as it was.
-    let _ = process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    Ok(())
-}
-
-fn supervise(broker: &Broker, command: Pid, relay: &Relay, launcher: &UnixStream) -> u8 {
+fn supervise(broker: &Arc<Broker>, command: Pid, relay: &Relay, launcher: &UnixStream) -> u8 {
     let (mut command, mut launcher) = (Some(command), Some(launcher));
-    let mut flushed = Instant::now();
+    let (mut flushed, mut has_watchman) = (Instant::now(), false);
     loop {
         let watched = [Some(relay.signals().as_fd()), launcher.map(AsFd::as_fd)];
         let watched = watched.into_iter().flatten();
         let mut ready: Vec<_> =
             watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        let _ = poll(&mut ready, Timespec::try_from(FLUSH_EVERY).ok().as_ref());
+        let patience = if has_watchman { FLUSH_EVERY } else { pool::TICK };
+        let _ = poll(&mut ready, Timespec::try_from(patience).ok().as_ref());
         let is_ready = |index: usize| ready.get(index).is_some_and(|it| !it.revents().is_empty());
         if is_ready(0) {
             // Whatever it is, it only prompts the look at the children below.
@@ -185,6 +90,8 @@ fn supervise(broker: &Broker, command: Pid, relay: &Relay, launcher: &UnixStream
         if !lingers {
             return 0;
         }
+        // The shortest commands are over before they could need one.
+        has_watchman = has_watchman || pool::start_watch(broker).is_ok();
     }
 }
 
@@ -209,7 +116,7 @@ fn take_leave(broker: &Broker, lingers: bool) {
     if !lingers {
         return;
     }
-    let inherited = broker.procfs.descriptors(rustix::process::getpid()).unwrap_or_default();
+    let inherited = broker.procfs.descriptors(broker.id).unwrap_or_default();
     inherited.into_iter().for_each(sys::process::close_if_inherited);
     if let Ok(null) = rustix::fs::open("/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty()) {
         let _ = rustix::stdio::dup2_stdin(&null);

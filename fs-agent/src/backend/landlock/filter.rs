@@ -45,21 +45,23 @@ pub(super) type Rule = (c_long, &'static [Test], Action);
 /// The filter for `rules`. Other calls are allowed if they are known and of this architecture.
 pub(super) fn compile(rules: impl IntoIterator<Item = Rule>) -> Vec<sock_filter> {
     let unknown = give(Action::Return(libc::ENOSYS));
-    let mut by_number = vec![Vec::new(); LAST_KNOWN as usize + 1];
-    for (number, tests, action) in rules {
-        by_number[usize::try_from(number).expect("numbers are positive")].push((tests, action));
+    let mut rules: Vec<Rule> = rules.into_iter().collect();
+    rules.sort_by_key(|rule| rule.0);
+    let number = |rules: &[Rule]| u32::try_from(rules[0].0).expect("numbers are positive");
+    let listed = rules.chunk_by(|a, b| a.0 == b.0);
+    let mut special: Vec<_> = listed.map(|it| (number(it)..number(it) + 1, choose(it))).collect();
+    special.extend([UNASSIGNED, LAST_KNOWN + 1..u32::MAX].map(|range| (range, vec![unknown])));
+    special.sort_by_key(|(range, _)| range.start);
+    let (mut ranges, mut next) = (Vec::<(u32, Vec<Step>)>::new(), 0);
+    for (range, code) in special {
+        ranges.extend((next < range.start).then(|| (next, choose(&[]))));
+        ranges.push((range.start, code));
+        next = range.end;
     }
-    let mut ranges: Vec<(u32, Vec<Step>)> = Vec::new();
-    for (number, rules) in (0..).zip(by_number) {
-        let code = if UNASSIGNED.contains(&number) { vec![unknown] } else { choose(&rules) };
-        if ranges.last().is_none_or(|(_, last)| *last != code) {
-            ranges.push((number, code));
-        }
-    }
-    ranges.push((LAST_KNOWN + 1, vec![unknown]));
-    let head = [load(4), jump(BPF_JEQ, AUDIT_ARCH, 1, 0), unknown, load(0)];
-    let steps = head.into_iter().chain(search(&ranges));
-    steps.map(|Step(code, k, jt, jf)| sock_filter { code, jt, jf, k }).collect()
+    ranges.dedup_by(|later, earlier| later.1 == earlier.1);
+    let mut steps = vec![load(4), jump(BPF_JEQ, AUDIT_ARCH, 1, 0), unknown, load(0)];
+    search(&ranges, &mut steps);
+    steps.into_iter().map(|Step(code, k, jt, jf)| sock_filter { code, jt, jf, k }).collect()
 }
 
 /// An instruction: its code, its constant, and how far it jumps if true and if false.
@@ -67,18 +69,21 @@ pub(super) fn compile(rules: impl IntoIterator<Item = Rule>) -> Vec<sock_filter>
 struct Step(u16, u32, u8, u8);
 
 /// A binary search, since the kernel runs the filter for every number as it installs it.
-fn search(ranges: &[(u32, Vec<Step>)]) -> Vec<Step> {
+fn search(ranges: &[(u32, Vec<Step>)], steps: &mut Vec<Step>) {
     if let [(_, code)] = ranges {
-        return code.clone();
+        return steps.extend(code);
     }
     let (low, high) = ranges.split_at(ranges.len() / 2);
-    let below = search(low);
-    [vec![jump(BPF_JGE, high[0].0, below.len(), 0)], below, search(high)].concat()
+    // Every range but the first is behind one jump.
+    let below = low.iter().map(|(_, code)| code.len() + 1).sum::<usize>() - 1;
+    steps.push(jump(BPF_JGE, high[0].0, below, 0));
+    search(low, steps);
+    search(high, steps);
 }
 
-fn choose(rules: &[(&[Test], Action)]) -> Vec<Step> {
+fn choose(rules: &[Rule]) -> Vec<Step> {
     let mut code = Vec::new();
-    for &(tests, action) in rules {
+    for &(_, tests, action) in rules {
         // Built from the end, so that each test knows how much to skip when it fails.
         let guarded = |rest: Vec<Step>, &test| [check(test, rest.len()), rest].concat();
         code.extend(tests.iter().rev().fold(vec![give(action)], guarded));

@@ -1,17 +1,31 @@
 //! The process that the user started: it forks the broker, and stands in for the command.
 
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Pid, WaitOptions, waitpid};
+use rustix::process::{Pid, WaitOptions, getpid, waitpid};
 
 use super::kernel::Kernel;
 use super::{LandlockError, Run, at, broker};
-use crate::launch::{FAILED, Relay};
+use crate::launch::{self, FAILED, Relay};
 use crate::sys;
+
+/// The broker says that it is about to start the command, and the launcher answers that it now
+/// passes signals on.
+pub(super) struct Cue;
+
+impl Cue {
+    pub(super) fn send(mut to: &UnixStream) -> io::Result<()> {
+        to.write_all(&[0])
+    }
+
+    pub(super) fn receive(mut from: &UnixStream) -> io::Result<()> {
+        from.read_exact(&mut [0])
+    }
+}
 
 /// What the broker tells the launcher when the command stops or ends.
 #[derive(Clone, Copy, Debug)]
@@ -36,19 +50,27 @@ impl News {
     }
 }
 
-pub(super) fn run(run: Run) -> Result<ExitStatus, LandlockError> {
+/// Forks before `prepare` has touched any memory, which the broker would have to fault in again.
+pub(super) fn run(prepare: impl FnOnce() -> Option<Run>) -> Result<ExitStatus, LandlockError> {
     let kernel = Kernel::probe()?;
     let (ours, theirs) = UnixStream::pair().map_err(at("make a channel to the broker"))?;
-    let mut relay = Relay::new()?;
-    let mut ours = Some(ours);
+    let (mut ours, launcher) = (Some(ours), getpid());
     let broker = sys::process::fork(|| {
         // The broker must see the channel end when the launcher does.
         drop(ours.take());
-        broker::main(run, kernel, &relay, &theirs)
+        // Until there is a command to pass signals to, the two stop and die together.
+        let run = launch::tie_to(launcher).then(prepare).flatten();
+        run.map_or(FAILED, |run| broker::main(run, kernel, &theirs))
     });
     drop(theirs);
     let broker = broker.map_err(at("start the broker"))?;
     let Some(channel) = ours else { unreachable!("only the child takes it") };
+    if Cue::receive(&channel).is_err() {
+        return after_death(broker);
+    }
+    let mut relay = Relay::new()?;
+    // If the broker is gone, the next read says so.
+    let _ = Cue::send(&channel);
     loop {
         let mut ready =
             [PollFd::new(relay.signals(), PollFlags::IN), PollFd::new(&channel, PollFlags::IN)];
@@ -60,11 +82,7 @@ pub(super) fn run(run: Run) -> Result<ExitStatus, LandlockError> {
             }
             continue;
         }
-        let Some(news) = News::receive(&channel) else {
-            let status = reap(broker)?;
-            let has_said_why = status.code() == Some(FAILED.into());
-            return if has_said_why { Ok(status) } else { Err(LandlockError::BrokerDied(status)) };
-        };
+        let Some(news) = News::receive(&channel) else { return after_death(broker) };
         if let Some(status) = relay.follow(news.wait_status) {
             if !news.lingers {
                 // This also adds the run's processor time to the launcher's, for `time`.
@@ -73,6 +91,12 @@ pub(super) fn run(run: Run) -> Result<ExitStatus, LandlockError> {
             return Ok(status);
         }
     }
+}
+
+fn after_death(broker: Pid) -> Result<ExitStatus, LandlockError> {
+    let status = reap(broker)?;
+    let has_said_why = status.code() == Some(FAILED.into());
+    if has_said_why { Ok(status) } else { Err(LandlockError::BrokerDied(status)) }
 }
 
 fn reap(broker: Pid) -> Result<ExitStatus, LandlockError> {

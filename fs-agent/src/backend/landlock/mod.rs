@@ -24,11 +24,13 @@ mod nested;
 mod only;
 mod pool;
 mod procfs;
+mod start;
 mod table;
 mod terminals;
 mod wall;
 
 use std::io;
+use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -36,7 +38,7 @@ pub use self::journal::{Forward, Outlet};
 pub use self::nested::{Enclosure, enclosing, is_enclosed};
 use crate::confinement::Confinement;
 use crate::events::Context;
-use crate::launch::{Launch, LaunchError};
+use crate::launch::{FAILED, Launch, LaunchError};
 use crate::policy::Rule;
 use crate::text;
 
@@ -111,7 +113,22 @@ impl Run {
     /// If the policy cannot be enforced, in which case the command has not started, or if the
     /// broker dies.
     pub fn brokered(self) -> Result<ExitStatus, LandlockError> {
-        if is_enclosed() { nested::run(self) } else { launcher::run(self) }
+        Self::brokered_from(|| Some(self))
+    }
+
+    /// As [`Self::brokered`], and quicker: the run is made in the broker's own process. If there is
+    /// none, `prepare` has said why, and the status is [`FAILED`].
+    ///
+    /// # Errors
+    /// The same.
+    pub fn brokered_from(
+        prepare: impl FnOnce() -> Option<Self>,
+    ) -> Result<ExitStatus, LandlockError> {
+        if is_enclosed() {
+            prepare().map_or(Ok(exit(FAILED)), nested::run)
+        } else {
+            launcher::run(prepare)
+        }
     }
 
     /// Runs the command under Landlock alone, at native speed and with no events, after saying on
@@ -123,6 +140,10 @@ impl Run {
     pub fn unbrokered(self) -> Result<ExitStatus, LandlockError> {
         if is_enclosed() { nested::run(self) } else { only::run(&self) }
     }
+}
+
+fn exit(code: u8) -> ExitStatus {
+    ExitStatus::from_raw(i32::from(code) << 8)
 }
 
 /// Names the step at which a system call failed.

@@ -8,7 +8,6 @@ use std::ffi::OsStr;
 use std::io::Write;
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
@@ -22,7 +21,7 @@ use rustix::stdio::{stderr, stdin, stdout};
 use super::filter::{self, Action, Rule, Test};
 use super::kernel::Kernel;
 use super::wall::{self, Wall};
-use super::{LandlockError, Run, at, table};
+use super::{LandlockError, Run, at, exit, table};
 use crate::confinement::Confinement;
 use crate::layout::Place;
 use crate::policy::Span;
@@ -65,7 +64,7 @@ pub(super) fn run(run: &Run) -> Result<ExitStatus, LandlockError> {
     let truncating = WITHOUT_TRUNCATE.iter().filter(|_| kernel.abi < 3);
     let rules = table::SHUT.iter().chain([&ESCAPING_IOCTLS]).chain(truncating).copied();
     sys::seccomp::install(&filter::compile(rules)).map_err(at("install a seccomp filter"))?;
-    Ok(ExitStatus::from_raw(i32::from(run.launch.replace()) << 8))
+    Ok(exit(run.launch.replace()))
 }
 
 /// The Landlock rights that give no more than `rights`.

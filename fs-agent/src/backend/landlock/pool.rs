@@ -20,7 +20,7 @@ use crate::sys::seccomp::{Notice, Reply};
 use crate::sys::signal;
 
 /// How often a call that takes long is looked at.
-const TICK: Duration = Duration::from_millis(5);
+pub(super) const TICK: Duration = Duration::from_millis(5);
 /// How many calls a thread answers between looks at the queue.
 const CALLS_PER_LOOK: u32 = 16;
 /// Makes the kernel run the caller's signal handler, then restart the call or give `EINTR`.

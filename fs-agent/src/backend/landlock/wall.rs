@@ -127,7 +127,7 @@ fn seals(kernel: Kernel) -> (BitFlags<AccessFs>, BitFlags<Scope>) {
 /// Paths beneath which lies everything that the run may read.
 fn readable(confinement: &Confinement) -> Vec<BString> {
     let layout = confinement.layout();
-    let mut paths = confinement.readable_roots();
+    let mut paths = confinement.executable_roots();
     // A rule can only be put on what exists, so what the run may yet make is covered from above.
     for path in &mut paths {
         if confinement.rights(&Place::Host(path.clone())).contains(Rights::WRITE) {

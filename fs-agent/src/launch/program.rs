@@ -1,0 +1,86 @@
+//! A command line in the form that the kernel takes, so that running it allocates nothing.
+
+use std::env;
+use std::ffi::{CString, NulError, OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+
+use rustix::fs::Access;
+use rustix::io::Errno;
+use rustix::process::Pid;
+
+use super::{Relay, tie_to};
+use crate::sys::process::{Strings, execute};
+
+const DEFAULT_PATH: &str = "/bin:/usr/bin";
+
+/// A command that is ready for `execve`.
+#[derive(Debug)]
+pub(crate) struct Program {
+    /// Where its file may be, in order.
+    places: Vec<CString>,
+    arguments: Strings,
+    environment: Strings,
+}
+
+impl Program {
+    /// `variables` are set on top of this process's own.
+    pub(super) fn new(
+        name: &OsStr,
+        arguments: &[OsString],
+        variables: &[(OsString, OsString)],
+    ) -> Result<Self, NulError> {
+        let mut environment: Vec<_> = env::vars_os().collect();
+        for variable in variables {
+            environment.retain(|(key, _)| *key != variable.0);
+            environment.push(variable.clone());
+        }
+        let places = if name.is_empty() || name.as_bytes().contains(&b'/') {
+            vec![CString::new(name.as_bytes())?]
+        } else {
+            let path = environment.iter().find(|(key, _)| key == "PATH").map(|(_, path)| &**path);
+            // An empty entry stands for the current folder.
+            let files = env::split_paths(path.unwrap_or(DEFAULT_PATH.as_ref()))
+                .map(|folder| if folder.as_os_str().is_empty() { ".".into() } else { folder })
+                .map(|folder| CString::new(folder.join(name).as_os_str().as_bytes()));
+            files.collect::<Result<_, _>>()?
+        };
+        let words = [name].into_iter().chain(arguments.iter().map(OsString::as_os_str));
+        let settings = environment
+            .iter()
+            .map(|(key, value)| [key.as_bytes(), b"=", value.as_bytes()].concat());
+        Ok(Self {
+            places,
+            arguments: Strings::new(words.map(OsStr::as_bytes))?,
+            environment: Strings::new(settings)?,
+        })
+    }
+
+    /// Turns a new child of `parent` into the command, or says why not.
+    pub(crate) fn take_over(&self, relay: &Relay, parent: Pid) -> Errno {
+        // SIGKILL cannot be passed on, but must end the command as it would without a launcher.
+        if !tie_to(parent) {
+            return Errno::OWNERDEAD;
+        }
+        relay.signals().restore();
+        self.execute()
+    }
+
+    /// Replaces this process as `execvp` does, or says why not. A broker has to answer each try, so
+    /// a place is looked at first. The last is always tried: the broker counts on one call.
+    pub(super) fn execute(&self) -> Errno {
+        let mut worst = Errno::NOENT;
+        for (left, place) in (0..self.places.len()).rev().zip(&self.places) {
+            let look = || rustix::fs::access(place.as_c_str(), Access::EXISTS).err();
+            let is_usual = |error: &Errno| matches!(*error, Errno::NOENT | Errno::ACCESS);
+            let absent = (left > 0).then(look).flatten().filter(is_usual);
+            match absent.unwrap_or_else(|| execute(place, &self.arguments, &self.environment)) {
+                Errno::ACCESS => worst = Errno::ACCESS,
+                Errno::NOENT => {}
+                Errno::NOTDIR | Errno::STALE | Errno::NODEV | Errno::TIMEDOUT
+                    if self.places.len() > 1 => {}
+                error => return error,
+            }
+        }
+        worst
+    }
+}
