@@ -127,15 +127,18 @@ global! {
     /// that the task has to it already.
     fn stream_access(request: &mut Request, run: u32) -> u32, else NOT_HELD, {
         let Some(memory) = Memory::get().filter(|_| request.stream_needs != Rights::NONE) else { return NO_STREAM };
-        if request.found[0].admits_own_terminal() && terminals::is_own(request.dentries[0]) {
-            return HELD;
-        }
         let (scope, inode) = (memory.scope(Run(run).slot()), request.dentries[0].identity());
         let mut held = Rights::NONE;
         for (stream, rights) in scope.streams.iter().zip(scope.stream_rights) {
             if *stream == inode {
                 held = held.with(rights);
             }
+        }
+        // A terminal's inode number passes to the next one, so having inherited it is not enough.
+        if request.dentries[0].is_on_devpts() {
+            let may = held != Rights::NONE || request.found[0].admits_own_terminal();
+            let is_own = may && terminals::is_own(request.dentries[0], request.stream_needs);
+            return if is_own { HELD } else { NO_STREAM };
         }
         if held == Rights::NONE { NO_STREAM } else if held.contains(request.stream_needs) { HELD } else { NOT_HELD }
     }

@@ -1,5 +1,7 @@
 //! A path does not tell a run's own pseudo-terminals from the same user's others. One is the
-//! task's own if it already has either end open to read and write, as whoever makes one does.
+//! task's own if it already has either end open with the access that it asks for, as whoever makes one does.
+
+use fs_common::automaton::Rights;
 
 use crate::kernel::{Dentry, Probed, Task};
 use crate::verifier::{CONTINUE, Flow, Loop, STOP, global, repeat};
@@ -11,8 +13,9 @@ const DESCRIPTORS_MAX: u32 = 1 << 23;
 #[repr(C)]
 struct Search {
     terminal: Dentry<Probed>,
+    /// None, once a descriptor has been found.
+    needs: Rights,
     next: u32,
-    is_found: u32,
 }
 
 impl Loop for Search {
@@ -22,21 +25,27 @@ impl Loop for Search {
     }
 }
 
-/// Whether `dentry` is a pseudo-terminal of the current task's own.
+/// Whether the current task has `terminal`, a dentry of devpts, open with the access that it `needs`.
 #[inline(always)]
-pub fn is_own(dentry: Dentry<Probed>) -> bool {
-    let mut search = Search { terminal: dentry, next: 0, is_found: 0 };
-    if dentry.is_on_devpts() {
-        repeat(DESCRIPTORS_MAX, &mut search);
-    }
-    search.is_found != 0
+pub fn is_own(terminal: Dentry<Probed>, needs: Rights) -> bool {
+    let mut search = Search { terminal, needs, next: 0 };
+    repeat(DESCRIPTORS_MAX, &mut search);
+    search.needs == Rights::NONE
 }
 
 global! {
     fn try_descriptor(search: &mut Search) -> Flow, else STOP, {
-        let Some(file) = Task::current().descriptor(search.next) else { return STOP };
+        let task = Task::current();
+        let Some(file) = task.descriptor(search.next) else { return STOP };
+        // Nothing holds the file, whose memory another may take as soon as it is closed.
+        if file.rights().contains(search.needs)
+            && file.is_end_of(search.terminal)
+            && task.descriptor(search.next) == Some(file)
+        {
+            search.needs = Rights::NONE;
+            return STOP;
+        }
         search.next += 1;
-        search.is_found = (file.reads_and_writes() && file.is_end_of(search.terminal)).into();
-        if search.is_found == 0 { CONTINUE } else { STOP }
+        CONTINUE
     }
 }

@@ -11,7 +11,7 @@ use rustix::process::Pid;
 use super::{Relay, tie_to};
 use crate::sys::process::{Strings, execute};
 
-const DEFAULT_PATH: &str = "/bin:/usr/bin";
+const DEFAULT_PATH: &str = "/usr/local/bin:/bin:/usr/bin";
 
 /// A command that is ready for `execve`.
 #[derive(Debug)]
@@ -65,14 +65,12 @@ impl Program {
         self.execute()
     }
 
-    /// Replaces this process as `execvp` does, or says why not. A broker has to answer each try, so
-    /// a place is looked at first. The last is always tried: the broker counts on one call.
+    /// Replaces this process as `execvp` does, or says why not. It looks before it tries a place,
+    /// since a broker has to answer each try.
     pub(super) fn execute(&self) -> Errno {
         let mut worst = Errno::NOENT;
-        for (left, place) in (0..self.places.len()).rev().zip(&self.places) {
-            let look = || rustix::fs::access(place.as_c_str(), Access::EXISTS).err();
-            let is_usual = |error: &Errno| matches!(*error, Errno::NOENT | Errno::ACCESS);
-            let absent = (left > 0).then(look).flatten().filter(is_usual);
+        for place in &self.places {
+            let absent = rustix::fs::access(place.as_c_str(), Access::EXISTS).err();
             match absent.unwrap_or_else(|| execute(place, &self.arguments, &self.environment)) {
                 Errno::ACCESS => worst = Errno::ACCESS,
                 Errno::NOENT => {}

@@ -13,6 +13,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use super::name::{beneath, hold_exactly};
+use super::open::terminal_index;
 use super::{
     ALLOWED, Found, HOLD, Identity, Manner, Name, Proxy, Resolver, Result, Status, casefold, number,
 };
@@ -43,7 +44,8 @@ pub struct Ward {
     root: OwnedFd,
     /// The link to it in `/proc/self/fd`, which is read for every verdict.
     link: OwnedFd,
-    streams: Vec<(Identity, Rights)>,
+    /// Each is held, so that its inode number passes to no other file.
+    streams: Vec<(Identity, Rights, OwnedFd)>,
 }
 
 impl Ward {
@@ -68,10 +70,10 @@ impl Ward {
     }
 
     /// Lets an inherited stream be opened again, as `/dev/stdout` is, with the access that it has.
-    pub fn inherit(&mut self, stream: BorrowedFd, reads: bool, writes: bool) -> Result<()> {
+    pub fn inherit(&mut self, stream: OwnedFd, reads: bool, writes: bool) -> Result<()> {
         let grant = |held: bool, right| if held { right } else { Rights::NONE };
         let rights = grant(reads, Rights::READ).with(grant(writes, Rights::WRITE_DATA));
-        self.streams.push((Status::of(stream)?.identity, rights));
+        self.streams.push((Status::of(&stream)?.identity, rights, stream));
         Ok(())
     }
 
@@ -245,19 +247,26 @@ impl<'a> Proxy<'a> {
     /// Judges opening `file` for each of `operations`. The first is the one reported if allowed.
     pub(super) fn hear_open(self, operations: &[Operation], file: &Found) -> Ruling<'a> {
         let attempts = self.look(file.subject()).map(|(ward, sight)| {
-            let streams = ward.streams.iter().filter(|(it, _)| *it == file.status.identity);
+            let streams = ward.streams.iter().filter(|(it, ..)| *it == file.status.identity);
             // Whatever is at the other end of an inherited pipe is outside the run.
             let is_foreign = file.name == Name::Internal && streams.clone().next().is_some();
             let standing = if is_foreign { Err(Reason::Escape) } else { sight.standing };
-            let held = streams.fold(Rights::NONE, |held, &(_, rights)| held.with(rights));
+            let held = streams.fold(Rights::NONE, |held, &(_, rights, _)| held.with(rights));
             let refused = operations.iter().find_map(|&operation| {
-                let inherited = matches!(operation, Operation::Read | Operation::Write)
-                    && operation.needs().is_some_and(|needed| held.contains(needed));
-                let verdict = standing.and_then(|it| rules::judge(operation, it));
-                let why = verdict.err().filter(|_| !inherited)?;
-                let is_own = standing.is_ok_and(|it| rules::admits_own_terminal(it.rights))
-                    && self.is_own_terminal(file);
-                (!is_own).then_some((operation, why))
+                let why = standing.and_then(|it| rules::judge(operation, it)).err()?;
+                let is_excused = match terminal_index(file) {
+                    // A terminal's number passes to the next one even so.
+                    Some(index) => {
+                        let admits = standing.is_ok_and(|it| rules::admits_own_terminal(it.rights));
+                        (admits || held != Rights::NONE)
+                            && self.caller.holds_terminal(file, index, operation)
+                    }
+                    None => {
+                        matches!(operation, Operation::Read | Operation::Write)
+                            && operation.needs().is_some_and(|needed| held.contains(needed))
+                    }
+                };
+                (!is_excused).then_some((operation, why))
             });
             let operation = refused.map_or(operations[0], |(operation, _)| operation);
             attempt(operation, [sight.place, None], refused.map(|(_, why)| (why, Side::Source)))

@@ -26,6 +26,7 @@ mod walk;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, PoisonError, RwLock};
 
+use fs_common::rules::Operation;
 use rustc_hash::FxHashMap;
 use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create};
 use rustix::io::Errno;
@@ -102,8 +103,8 @@ pub trait Caller {
         Err(Errno::NXIO)
     }
 
-    /// Whether they have either end of `terminal`, which is `/dev/pts/INDEX`, open to read and write.
-    fn holds_terminal(&self, _terminal: BorrowedFd, _index: u32) -> bool {
+    /// Whether they have either end of the pseudo-terminal with this index open for `operation`.
+    fn holds_terminal(&self, _terminal: &Found, _index: u32, _operation: Operation) -> bool {
         false
     }
 

@@ -170,23 +170,19 @@ impl<'a> Proxy<'a> {
         ruling.enforce(|| Ok(()))?.carry_out(|| Ok(file))
     }
 
-    /// Whether `file` is a pseudo-terminal that the caller has made, or works in.
-    pub(super) fn is_own_terminal(self, file: &Found) -> bool {
-        let Some((PSEUDO_TERMINALS, index)) = character_device(file) else { return false };
-        file.name.path().is_some_and(|path| *path == format!("/dev/pts/{index}"))
-            && self.caller.holds_terminal(file.as_fd(), index)
-    }
-
     /// For `/dev/tty`, the caller's terminal where this process has another.
     fn terminal_behind(self, file: &Found) -> Result<Option<OwnedFd>> {
         if character_device(file) != Some(CONTROLLING_TERMINAL) {
             return Ok(None);
         }
-        match self.caller.terminal()?.map(numbers) {
+        let terminal = self.caller.terminal()?;
+        match terminal.map(numbers) {
             None => Ok(None),
             Some((PSEUDO_TERMINALS, index)) => {
                 let path = format!("dev/pts/{index}");
-                rustix::fs::openat(&self.resolver.root, path, HOLD, Mode::empty()).map(Some)
+                let held = rustix::fs::openat(&self.resolver.root, path, HOLD, Mode::empty())?;
+                // Had it been closed meanwhile, the number could be somebody else's.
+                if self.caller.terminal()? == terminal { Ok(Some(held)) } else { Err(Errno::NXIO) }
             }
             Some(_) => Err(Errno::NXIO),
         }
@@ -195,6 +191,11 @@ impl<'a> Proxy<'a> {
 
 fn numbers(device: u64) -> (u32, u32) {
     (rustix::fs::major(device), rustix::fs::minor(device))
+}
+
+/// The number of a pseudo-terminal, if `file` is one.
+pub(super) fn terminal_index(file: &Found) -> Option<u32> {
+    character_device(file).filter(|&(major, _)| major == PSEUDO_TERMINALS).map(|(_, index)| index)
 }
 
 fn character_device(file: &Found) -> Option<(u32, u32)> {

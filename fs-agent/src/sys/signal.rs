@@ -47,9 +47,17 @@ impl Signals {
     }
 
     /// Puts back what [`Self::block`] changed, for a child that is about to run a command.
+    /// Job control cannot stop it before then, since its parent may be unable to tell.
     pub(crate) fn restore(&self) {
-        // SAFETY: both values are what the C library reported for this process.
+        extern "C" fn pass(_: c_int) {}
+        // SAFETY: `pass` does nothing, and the other values are what the C library reported.
         unsafe {
+            for stop in [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU] {
+                // Running a program resets a handler, but not this.
+                if libc::signal(stop, pass as *const () as libc::sighandler_t) == libc::SIG_IGN {
+                    libc::signal(stop, libc::SIG_IGN);
+                }
+            }
             libc::signal(libc::SIGCHLD, self.on_child);
             libc::pthread_sigmask(libc::SIG_SETMASK, &raw const self.mask, ptr::null_mut());
         }

@@ -1,5 +1,7 @@
 //! Files that a task has open.
 
+use fs_common::automaton::Rights;
+
 use super::files::{Dentry, S_IFMT};
 use super::read::{Probed, Reader, field, probe};
 use super::tasks::Task;
@@ -10,7 +12,7 @@ const TERMINAL_MAKER: u32 = 5 << 20 | 2;
 const S_IFCHR: u16 = 0o020_000;
 
 /// A `struct file` in a task's table. Null where the descriptor is closed.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Descriptor(u64);
 
 impl Task {
@@ -30,23 +32,27 @@ impl Descriptor {
         Dentry::at(field!(Probed, u64, self.0, FileDentry))
     }
 
+    /// The access that it was opened with.
     #[inline(always)]
-    pub fn reads_and_writes(self) -> bool {
-        self.0 != 0 && field!(Probed, u32, self.0, FileMode) & FMODE_READ_WRITE == FMODE_READ_WRITE
+    pub fn rights(self) -> Rights {
+        const { assert!(Rights::READ.0 == 1 && Rights::WRITE_DATA.0 == 2) };
+        Rights(field!(Probed, u32, self.0, FileMode) & FMODE_READ_WRITE)
     }
 
-    /// Whether it is the pseudo-terminal `terminal` or its master.
+    /// Whether it is the pseudo-terminal `terminal` or its master. An open that has yet to be
+    /// judged has its dentry already, but not its terminal.
     #[inline(always)]
     pub fn is_end_of(self, terminal: Dentry<Probed>) -> bool {
-        if self.dentry().address() == terminal.address() {
-            return true;
-        }
         let inode = field!(Probed, u64, self.0, FileInode);
-        let master =
-            field!(Probed, u64, field!(Probed, u64, terminal.address(), DentryData), TerminalPeer);
-        master != 0
-            && field!(Probed, u16, inode, InodeMode) & S_IFMT == S_IFCHR
+        let mut end = field!(Probed, u64, terminal.address(), DentryData);
+        if field!(Probed, u16, inode, InodeMode) & S_IFMT == S_IFCHR
             && field!(Probed, u32, inode, InodeDevice) == TERMINAL_MAKER
-            && field!(Probed, u64, field!(Probed, u64, self.0, FileData), OpenedTerminal) == master
+        {
+            end = field!(Probed, u64, end, TerminalPeer);
+        } else if self.dentry().address() != terminal.address() {
+            return false;
+        }
+        end != 0
+            && field!(Probed, u64, field!(Probed, u64, self.0, FileData), OpenedTerminal) == end
     }
 }

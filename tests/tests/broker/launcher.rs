@@ -25,6 +25,7 @@ fn the_status_is_the_commands_or_says_whose_failure_it_was() {
         (&["sh", "-c", "exit 0"], 0, ""),
         (&["--", "./plain"], 126, "cannot run ./plain: Permission denied"),
         (&["--", "no\x1bsuch"], 127, r"cannot run no\u{1b}such: No such file"),
+        (&["--", ""], 127, "No such file"),
         (&["--deny", "[", "--", "true"], 125, "["),
         (&["--workspace", "missing", "--", "true"], 125, "missing"),
         (&["--events", "missing/events", "--", "true"], 125, "missing/events"),

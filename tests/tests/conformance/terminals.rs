@@ -1,7 +1,10 @@
 //! A run has its own terminals, and no others.
 
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
+
 use fs_tests::wire::Arg;
-use fs_tests::{Op, Refusal, Run, areas, call, denied, words};
+use fs_tests::{Event, Op, Refusal, Run, areas, call, denied, words};
 use libc::{O_NOCTTY, O_PATH, O_RDONLY, O_RDWR, O_WRONLY};
 use serde_json::json;
 
@@ -54,6 +57,25 @@ fn the_same_users_other_terminals_are_closed() {
     let mut trial = project.trial(&json!({"host": {"write": [theirs]}}));
     trial.allows(Op::open(&theirs, O_RDWR | O_NOCTTY));
     trial.finish();
+}
+
+/// The kernel gives a closed terminal's number, and with it its inode number, to the next one.
+#[test]
+fn an_inherited_terminal_is_open_only_while_the_run_holds_it() {
+    let project = areas::project();
+    let mut outsider = project.unconfined();
+    let (_, name) = make_terminal(&mut outsider);
+    let terminal = File::options().write(true).custom_flags(O_NOCTTY).open(&name).unwrap();
+    let script = format!(
+        "echo one >/dev/stderr && echo held; true <{name} || echo unread
+         exec 2>&-; true >{name} || echo closed"
+    );
+    let launch = project.launch(&areas::policy());
+    let events = launch.events_file();
+    let output = launch.command(&["sh", "-c", &script]).stderr(terminal).output().unwrap();
+    assert_eq!(output.stdout, b"held\nunread\nclosed\n");
+    let refusals: Vec<_> = Event::read(&events).iter().filter_map(Event::refusal).collect();
+    assert_eq!(refusals, [denied("read", &name), denied("write", &name)]);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! One call that waits for the broker, and the thread that made it.
 
 use std::cell::{Cell, OnceCell};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::SystemTime;
@@ -17,7 +17,7 @@ use super::layers::Layer;
 use super::procfs::{Profile, Stat};
 use super::table;
 use crate::observation::{Attempt, Observation};
-use crate::resolve::{Caller, Location, Proxy, Ward};
+use crate::resolve::{Caller, Found, Location, Proxy, Ward};
 use crate::sys::seccomp::{Notice, Reply};
 
 /// `PIDFD_THREAD`, from Linux 6.9.
@@ -281,8 +281,8 @@ impl Caller for Call<'_> {
         }
     }
 
-    fn holds_terminal(&self, terminal: BorrowedFd, index: u32) -> bool {
-        super::terminals::is_own(self, terminal, index) == Ok(true)
+    fn holds_terminal(&self, terminal: &Found, index: u32, operation: Operation) -> bool {
+        super::terminals::is_own(self, terminal, index, operation) == Ok(true)
     }
 
     fn will_wait(&self) {

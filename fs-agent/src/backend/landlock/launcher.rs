@@ -9,7 +9,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, WaitOptions, getpid, waitpid};
 
 use super::kernel::Kernel;
-use super::{LandlockError, Run, at, broker};
+use super::{LandlockError, Run, at, broker, exit};
 use crate::launch::{self, FAILED, Relay};
 use crate::sys;
 
@@ -101,6 +101,10 @@ fn after_death(broker: Pid) -> Result<ExitStatus, LandlockError> {
 
 fn reap(broker: Pid) -> Result<ExitStatus, LandlockError> {
     let ended = rustix::io::retry_on_intr(|| waitpid(Some(broker), WaitOptions::empty()));
+    // Until the cue, `SIGCHLD` may be ignored, and then no status is kept.
+    if ended.is_err_and(|error| error == rustix::io::Errno::CHILD) {
+        return Ok(exit(FAILED));
+    }
     let ended = ended.map_err(at("wait for the broker"))?;
     Ok(ExitStatus::from_raw(ended.map_or(0, |(_, status)| status.as_raw())))
 }

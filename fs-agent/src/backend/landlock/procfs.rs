@@ -1,7 +1,7 @@
 //! What `/proc` says of other processes.
 
 use std::fmt::Arguments;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::str::FromStr;
 
 use bstr::{BString, ByteSlice};
@@ -99,7 +99,7 @@ impl Procfs {
     pub(super) fn inherit_streams(&self, launcher: Pid, ward: &mut Ward) -> Result<()> {
         for fd in 0..3 {
             if let Ok((reads, writes)) = self.access(launcher, fd) {
-                ward.inherit(self.hold(launcher, format_args!("fd/{fd}"))?.as_fd(), reads, writes)?;
+                ward.inherit(self.hold(launcher, format_args!("fd/{fd}"))?, reads, writes)?;
             }
         }
         Ok(())

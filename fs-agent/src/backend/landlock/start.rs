@@ -85,6 +85,8 @@ fn spawn(
         if !matches!(confined, Some(Ok(()))) {
             return FAILED;
         }
+        // Any brokered call waits for the broker, which looks at the child and must find it alive.
+        _ = process::test_kill_process(process::getpid());
         launch.status_after(*missed.insert(program.take_over(relay, parent)))
     });
     let command = command.map_err(at("start the command"))?;
