@@ -1,9 +1,12 @@
 //! The options that say which policy applies, and to which workspace.
 
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
+use crate::client::enclosing;
 use crate::confinement::{Terms, User, WORKTREES, Worktree};
 use crate::layout::Layout;
 use crate::policy::{Flags, Policy};
@@ -101,6 +104,13 @@ impl PolicyArgs {
     /// If one of them is unreadable or has a fault.
     pub fn read(&self, workspace: &Path, user: &User) -> Result<Loaded> {
         let own = if self.policies.is_empty() { own_policy(workspace)? } else { None };
+        if own.is_none()
+            && self.policies.is_empty()
+            && self.workspace.is_none()
+            && self.task.is_none()
+        {
+            refuse_subfolder(workspace)?;
+        }
         let mut policy = own.unwrap_or_default();
         let awaits_approval = !user.has_approved(workspace, &policy);
         policy.merge(self.named()?);
@@ -159,6 +169,22 @@ pub(super) fn project_around() -> Option<PathBuf> {
     let folder = std::env::current_dir().ok()?;
     // The outermost, because a task can make a folder of that name in its own worktree.
     Some(folder.ancestors().filter(|path| path.ends_with(WORKTREES)).last()?.parent()?.into())
+}
+
+/// Stops a user who is in a subfolder of their project, and would go without its policy unawares.
+fn refuse_subfolder(workspace: &Path) -> Result<()> {
+    // Anyone can leave such a file in `/tmp`.
+    let is_own = |file: Metadata| file.uid() == rustix::process::geteuid().as_raw();
+    let has_policy = |top: &&Path| top.join(WORKSPACE_POLICY).symlink_metadata().is_ok_and(is_own);
+    match workspace.ancestors().skip(1).find(has_policy) {
+        // Inside a run, that run's policy holds anyway.
+        Some(top) if enclosing()?.is_empty() => bail!(
+            "the project's {WORKSPACE_POLICY} does not apply from a subfolder; add `--workspace {}`, \
+             or `--workspace .` to go without it",
+            quoted(top.as_os_str().as_encoded_bytes())
+        ),
+        _ => Ok(()),
+    }
 }
 
 /// The workspace's own policy, if it has one. A link that leads nowhere is an error.

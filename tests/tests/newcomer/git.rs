@@ -26,7 +26,7 @@ fn every_place_that_git_takes_code_from_is_protected() {
     let protected = ".git .git/{hooks/x,config,config.worktree,commondir,rebase-merge/todo} \
         .git/modules/a/b/{config,hooks/x,commondir} .git/worktrees/a/{commondir,config.worktree} \
         a/.git a/b/.git/config HEAD bare/HEAD .husky/pre-commit 'my{a,b}/pre-commit' shared.cfg \
-        tools/check fs-agent.toml";
+        tools/check fs-agent.toml a/fs-agent.toml";
     desk.judges("refused", "write", protected);
     desk.judges("allowed", "read", protected);
     desk.judges("allowed", "write", ".git/{HEAD,index,logs/HEAD,worktrees/a/HEAD} tools/other");

@@ -77,6 +77,17 @@ fn secrets_are_denied_at_any_depth_and_samples_are_not() {
 }
 
 #[test]
+fn a_run_from_a_subfolder_does_not_lose_the_policy() {
+    let desk = Desk::new("mkdir src; cp .env src; fs-agent init");
+    for command in ["run -- cat .env", "run --deny other -- cat .env"] {
+        desk.fails(&format!("cd src; fs-agent {command}"), 125, "add `--workspace /");
+    }
+    desk.fails("cd src; fs-agent run --workspace .. -- cat .env", 1, "read src/.env by cat: deny");
+    desk.fails("fs-agent run -- env -C src fs-agent run -- cat .env", 1, "Permission denied");
+    assert_eq!(desk.passes("cd src; fs-agent run --workspace . -- cat .env"), "TOKEN=real\n");
+}
+
+#[test]
 fn nothing_is_overwritten() {
     let desk = Desk::new("echo '# mine' >fs-agent.toml");
     desk.fails("fs-agent init", 2, "exists already");

@@ -6,14 +6,15 @@ use std::fmt::{self, Display};
 use super::agent::Needs;
 use super::language::Language;
 
-const GIT: &str = r#"  # Git runs what these hold, outside the sandbox. Commits, branches, merges and stashes work.
+const PROTECTED: &str = r#"  # Git runs what these hold, outside the sandbox. Commits, branches, merges and stashes work.
   ".git/{hooks,config,config.worktree,commondir,modules}",
   ".git/worktrees/*/{hooks,config,config.worktree,commondir,gitdir,modules,rebase-merge}",
   ".git/rebase-merge", # A rebase's plan can hold commands. Remove this line to let a run rebase.
   "./{.husky,.githooks,.pre-commit-config.yaml,lefthook*.yml}",
   # A nested repository, bare or not, would bring hooks and settings of its own.
   { path = ".git", except = ["./.git/*"] },
-  { path = "HEAD", except = ["./.git/"] },"#;
+  { path = "HEAD", except = ["./.git/"] },
+  "fs-agent.toml", # One in a subfolder would govern the runs that start there."#;
 
 #[derive(Debug)]
 pub(super) struct Draft {
@@ -44,7 +45,7 @@ impl Display for Draft {
         writeln!(f, r#"  "{{.netrc,.pypirc,.git-credentials}}","#)?;
 
         writeln!(f, "]\n\n# Never writable, except under `fs-agent run --unprotect REASON`.")?;
-        writeln!(f, "protect = [\n{GIT}")?;
+        writeln!(f, "protect = [\n{PROTECTED}")?;
         if !self.git_files.is_empty() {
             writeln!(f, "  # This repository runs or includes these too.")?;
             self.git_files.iter().try_for_each(|file| writeln!(f, "  {},", string(file)))?;
