@@ -90,7 +90,8 @@ impl Tree {
                 children(inside).map(|child| (is_alike(child), child)).collect();
             let alike = children.iter().filter(|(is_alike, _)| *is_alike).count();
             let is_folded = alike == children.len() && !path.is_empty();
-            let hides = is_folded || alike > ALIKE_MAX || !path.is_empty() && alike > 1;
+            let is_most = alike > 1 && 2 * alike >= children.len();
+            let hides = is_folded || alike > ALIKE_MAX || !path.is_empty() && is_most;
             children.retain(|(is_alike, _)| !(*is_alike && hides));
 
             lines.push(Line {

@@ -181,3 +181,10 @@ fn an_editors_way_of_saving_changes_neither_rules_nor_lines() {
         assert!(read(name, &wide).unwrap_err().to_string().ends_with("save the file as UTF-8"));
     }
 }
+
+#[test]
+fn the_daemons_settings_may_have_a_byte_order_mark_and_crlf() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "\u{feff}runs_per_user = 7\t\r\n# caf\u{e9}\r\n").unwrap();
+    assert_eq!(fs_agent::daemon::Config::load(Some(file.path())).unwrap().runs_per_user, 7);
+}

@@ -53,6 +53,13 @@ rw     x/             write src/** in layer 0 (command line)
 }
 
 #[test]
+fn the_few_names_that_are_like_their_folder_are_shown() {
+    let project = Project::new("mkdir a; touch a/x a/y a/1 a/2 a/3");
+    let tree = project.ask("policy show --only tree --write a/[1-3]").out;
+    assert!(tree.contains("r-     x ") && tree.contains("r-     y "), "{tree}");
+}
+
+#[test]
 fn many_files_under_one_rule_are_one_line() {
     let project = Project::new("for n in $(seq 10 40); do touch $n.key; done; touch .env");
     let tree = project.ask("policy show --only tree --deny *.key --deny .env").out;

@@ -32,12 +32,15 @@ fn colour_is_for_a_terminal_that_wants_it() {
 
 #[test]
 fn a_scan_that_keeps_the_user_waiting_shows_a_count_and_then_clears_it() {
-    let project = Project::new("mkdir -p a/b");
+    let project = Project::new("mkdir -p a/b; mkfifo slow");
     for command in ["lint", "show --only tree"] {
-        let slow = format!("fs-agent policy {command} --policy <(sleep 2; echo 'deny = [\"x\"]')");
-        let both = on_terminal(&project, &format!("{slow} 2>log >&2 & {slow}; wait"));
-        assert!(both.starts_with("\rlisted 0 names") && both.contains("\r\x1b[K"), "{both:?}");
-        let log = std::fs::read_to_string(project.path("w/log")).unwrap();
-        assert!(!log.is_empty() && !log.contains("listed"), "{log:?}");
+        // The pause begins only once the program has opened its policy.
+        let slow = format!(
+            "{{ sleep 0.6; echo 'deny = [\"x\"]'; }} >slow & fs-agent policy {command} --policy slow"
+        );
+        let shown = on_terminal(&project, &slow);
+        assert!(shown.starts_with("\rlisted 0 names") && shown.contains("\r\x1b[K"), "{shown:?}");
+        let piped = on_terminal(&project, &format!("{slow} 2>&1 | cat"));
+        assert!(!piped.is_empty() && !piped.contains("listed"), "{piped:?}");
     }
 }
