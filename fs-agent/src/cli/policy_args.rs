@@ -173,8 +173,11 @@ pub(super) fn project_around() -> Option<PathBuf> {
 
 /// Stops a user who is in a subfolder of their project, and would go without its policy unawares.
 fn refuse_subfolder(workspace: &Path) -> Result<()> {
-    // Anyone can leave such a file in `/tmp`.
-    let is_own = |file: Metadata| file.uid() == rustix::process::geteuid().as_raw();
+    // Anyone can leave such a file in `/tmp`. Root often works in another user's project.
+    let is_own = |file: Metadata| {
+        file.uid() == rustix::process::geteuid().as_raw()
+            || workspace.metadata().is_ok_and(|folder| folder.uid() == file.uid())
+    };
     let has_policy = |top: &&Path| top.join(WORKSPACE_POLICY).symlink_metadata().is_ok_and(is_own);
     match workspace.ancestors().skip(1).find(has_policy) {
         // Inside a run, that run's policy holds anyway.
