@@ -13,6 +13,7 @@ use crate::daemon::{self, Config};
 /// Where BPF-LSM cannot enforce, it says why and serves Landlock launchers. Runs stay enforced
 /// after it has stopped.
 #[derive(Debug, Args)]
+#[command(after_help = "Example:\n  fs-agent daemon --require-bpf")]
 pub(super) struct DaemonArgs {
     /// The settings [default: /etc/fs-agent/daemon.toml, if it is there]
     #[arg(long, value_name = "FILE")]

@@ -88,6 +88,16 @@ mod tests {
     }
 
     #[test]
+    fn every_command_has_examples_that_parse() {
+        for command in family(&built()) {
+            let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            // The steps of a task make sense only together, in the help of `task`.
+            let is_step = command.get_bin_name().is_some_and(|name| name.contains(" task "));
+            assert!(examples.lines().map(parse).sum::<usize>() > 0 || is_step, "{command}");
+        }
+    }
+
+    #[test]
     fn every_report_can_be_json() {
         let no_reports = ["run", "daemon", "revoke", "release", "completions", "man"];
         for command in family(&built()).into_iter().filter(|it| !it.has_subcommands()) {

@@ -22,10 +22,14 @@ pub(super) enum RunsCommand {
     /// Puts a container, a cgroup or a process's cgroup under a run's policy.
     ///
     /// --workspace is the folder as the target's processes see it [default: /workspace].
+    #[command(after_help = "Example:
+  fs-agent register --container sandbox-1 --run run-9 --project shop --policy snapshot.json")]
     Register(Box<RegisterArgs>),
     /// Lists the runs that the daemon governs.
+    #[command(after_help = "Example:\n  fs-agent runs --json")]
     Runs(Output),
     /// Narrows a live run and its descendants, all at once.
+    #[command(after_help = "Example:\n  fs-agent tighten run-9 --deny 'config/**'")]
     Tighten {
         /// The run
         run: Label,
@@ -35,11 +39,13 @@ pub(super) enum RunsCommand {
         output: Output,
     },
     /// Refuses everything to a run and its descendants, and kills them.
+    #[command(after_help = "Example:\n  fs-agent revoke run-9")]
     Revoke {
         /// The run
         run: Label,
     },
     /// Forgets a run. Any process that is still in it is no longer confined.
+    #[command(after_help = "Example:\n  fs-agent release run-9")]
     Release {
         /// The run
         run: Label,
