@@ -1,20 +1,24 @@
 //! `fs-agent task`: plans parallel tasks, gives each a worktree, and integrates their work.
 
+use std::ffi::OsString;
 use std::fmt;
 use std::fs::File;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, ExitStatus, Stdio};
 
 use anyhow::{Context as _, Result};
 use clap::{Args, Subcommand};
+use fs_common::automaton::Rights;
 use serde_json::json;
 
 use super::policy::{Format, conclude};
 use super::policy_args::{PolicyArgs, project_around};
 use crate::backend::landlock::Run;
 use crate::confinement::{Confinement, Worktree};
-use crate::task::{self, Access, Claim, Gates, Overlap, Plan, Start, State, TaskId, Tasks};
+use crate::task::{
+    self, Access, Claim, Gates, Overlap, Plan, Start, State, TaskError, TaskId, Tasks,
+};
 use crate::text::quoted;
 
 /// Keep parallel tasks apart: claims, worktrees and checked integration
@@ -61,6 +65,15 @@ enum Step {
     /// Merge the target into a task's worktree, with markers where they conflict
     Sync {
         id: TaskId,
+        #[command(flatten)]
+        project: Project,
+    },
+    /// Keep files as `sync` left them, where a conflict has no markers
+    Resolve {
+        id: TaskId,
+        /// From the worktree's root
+        #[arg(required = true)]
+        files: Vec<OsString>,
         #[command(flatten)]
         project: Project,
     },
@@ -201,6 +214,10 @@ impl TaskCommand {
                 project.tasks()?.integrate(id, &gates.gates(), &project.confinement()?, &tester)?
             }
             Step::Sync { id, project } => project.tasks()?.sync(id, &project.confinement()?)?,
+            Step::Resolve { id, files, project } => {
+                let files: Vec<_> = files.iter().map(|it| it.as_encoded_bytes().into()).collect();
+                project.tasks()?.resolve(id, &files)?
+            }
             Step::Accept { id, commit, project } => {
                 project.tasks()?.accept(id, commit.as_deref())?
             }
@@ -262,8 +279,20 @@ pub(super) fn enter(run: &mut Run) -> Result<()> {
     let root = confinement.layout().workspace();
     context.task = Some(task::label(&worktree.task));
     // In a container, or inside another run, the state is out of reach.
-    let events = Tasks::of(root).and_then(|tasks| tasks.events(Some(&worktree.task)));
-    context.parent_event = events.ok().and_then(|events| Some(events.last()?.id().clone()));
+    if let Ok(tasks) = Tasks::of(root)
+        && let Ok(events) = tasks.events(Some(&worktree.task))
+    {
+        context.parent_event = events.last().map(|event| event.id().clone());
+        let may_commit =
+            confinement.inside().rights_of(b".git/objects/00/0").contains(Rights::WRITE);
+        if may_commit && root.join(".git").exists() {
+            let closed = [ErrorKind::PermissionDenied, ErrorKind::ReadOnlyFilesystem];
+            match tasks.shelter() {
+                Err(TaskError::Io(_, error)) if closed.contains(&error.kind()) => {}
+                done => done.context("cannot put the project's commits out of the task's reach")?,
+            }
+        }
+    }
     let top = worktree.path(root);
     let folder = std::env::current_dir().ok().filter(|it| it.starts_with(&top)).unwrap_or(top);
     std::env::set_current_dir(&folder).context("cannot enter the worktree")?;

@@ -15,6 +15,8 @@ use crate::policy::{Pattern, Roots};
 /// The folder, at the top of the workspace, that holds the worktrees.
 pub const WORKTREES: &str = ".worktrees";
 const ID_MAX: usize = 100;
+/// Cargo reads these in every folder above a package, and stops if it finds one closed.
+const LOOKED_UP: [&str; 3] = ["Cargo.toml", ".cargo/config", ".cargo/config.toml"];
 
 /// The name of a task, which is also a file name and the end of a branch name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -97,8 +99,8 @@ impl fmt::Display for Worktree {
 #[derive(Debug)]
 pub(super) struct Fence {
     pub task: TaskId,
-    /// The worktree, then `.git`.
-    read: [Pattern; 2],
+    /// The worktree, then `.git`, then [`LOOKED_UP`].
+    read: Vec<Pattern>,
     write: Vec<Pattern>,
     /// What leads git to its hooks and settings.
     pointers: [Pattern; 5],
@@ -113,7 +115,7 @@ impl Fence {
             let branch = format!("refs/heads/agent/{worktree}");
             write.extend(
                 [
-                    // Loose objects only: what other branches hold is packed, and so out of reach.
+                    // Loose objects only: the owner's are packed before a run starts.
                     ".git/objects/[0-9a-f][0-9a-f]/**",
                     ".git/objects/tmp_obj_*",
                     ".git/objects/maintenance.lock",
@@ -125,11 +127,13 @@ impl Fence {
                 .map(pattern),
             );
         }
+        let mut read = vec![pattern(&root).subtree(), pattern(".git/**")];
+        read.extend(LOOKED_UP.map(pattern));
         let pointer = |name| pattern(&format!("{own}/{name}"));
         let [a, b, c, d] = ["commondir", "gitdir", "config*", "modules"].map(pointer);
         Self {
             task: worktree.task.clone(),
-            read: [pattern(&root).subtree(), pattern(".git/**")],
+            read,
             write,
             pointers: [pattern(&root).join(b".git"), a, b, c, d],
         }

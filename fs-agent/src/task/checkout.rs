@@ -54,18 +54,22 @@ impl Git {
     /// Takes the files and the index from one commit to another, and keeps every other edit. A file
     /// that has already arrived is no obstacle, so an interrupted move can be repeated.
     pub fn advance(&self, from: &str, to: &str) -> Result<(), TaskError> {
-        let mut changes = self.changes(from, to)?;
-        changes.retain(|change| !change.is_submodule);
+        let changes = self.changes(from, to)?;
         let (on_disk, staged) = (self.on_disk(&changes)?, self.staged()?);
         let moving: FxHashSet<&[u8]> = changes.iter().map(|change| &change.path[..]).collect();
         let (mut in_the_way, mut arrived) = (Vec::new(), Vec::new());
-        for Change { path, old, new, .. } in &changes {
-            let is_known = |id: Option<&BString>| id == old.as_ref() || id == new.as_ref();
-            if !is_known(on_disk.get(path)) || !is_known(staged.get(path)) {
+        for change in &changes {
+            let (path, ids, blobs) = (&change.path, change.ids(), change.blobs());
+            let file = on_disk.get(path);
+            if !blobs.contains(&file) || !ids.contains(&staged.get(path)) {
                 in_the_way.push(path.clone());
-            } else if new.is_some() && old != new && on_disk.get(path) == new.as_ref() {
-                arrived.push(path);
-            } else if old.is_none() {
+            } else if file.is_some() {
+                arrived.extend((file != blobs[0]).then_some(path));
+            } else if blobs == [None, None] && change.old.is_some() {
+                // A gitlink that moves or goes leaves its folder as it is, or makes one.
+                let parent = self.false_parent(path).filter(|_| change.new.is_some());
+                in_the_way.extend(parent.map(Into::into));
+            } else if change.new.is_some() {
                 // Git would clear ignored files out of the way without a word.
                 let obstacles = self.obstacles(path)?.into_iter();
                 in_the_way.extend(obstacles.filter(|other| !moving.contains(&other[..])));
@@ -79,6 +83,32 @@ impl Git {
         self.stage(arrived, &[])?;
         self.attempt(&["update-index", "-q", "--ignore-submodules", "--refresh"], b"")?;
         self.line(&["read-tree", "-m", "-u", from, to]).map(drop)
+    }
+
+    /// Takes back as much of [`Self::advance`] as has happened.
+    pub fn retreat(&self, from: &str, to: &str) -> Result<(), TaskError> {
+        let changes = self.changes(from, to)?;
+        let on_disk = self.on_disk(&changes)?;
+        let words = ["diff-index", "--cached", "--name-only", "--ignore-submodules=none", "-z", to];
+        let behind: FxHashSet<BString> = self.names(&words)?.into_iter().collect();
+        let has_arrived = |change: &Change| {
+            let ([old, new], file) = (change.blobs(), on_disk.get(&change.path));
+            !behind.contains(&change.path) || (file == new && file != old)
+        };
+        if changes.iter().any(has_arrived) {
+            // Git takes a file back only if the index knows of it.
+            self.advance(from, to)?;
+            self.advance(to, from)?;
+        }
+        Ok(())
+    }
+
+    /// Whether there is anything behind a gitlink, where [`Self::edited`] does not look.
+    pub fn has_nested_files(&self) -> Result<bool, TaskError> {
+        let entries = self.names(&["ls-files", "-z", "--stage"])?;
+        let gitlinks = entries.iter().filter(|entry| entry.starts_with(b"160000"));
+        let mut paths = gitlinks.filter_map(|entry| Some(self.path(entry.split_once_str("\t")?.1)));
+        Ok(paths.any(|path| fs::read_dir(path).is_ok_and(|mut it| it.next().is_some())))
     }
 
     /// The first of the folders above `path` that is something else on the disk.

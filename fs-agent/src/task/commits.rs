@@ -1,22 +1,59 @@
-//! Commits, branches and merges. None of this touches a checkout.
-
-use std::fs;
-use std::process::Output;
+//! Commits and branches. None of this touches a checkout.
 
 use bstr::{BString, ByteSlice};
 
 use super::TaskError;
-use super::error::at;
-use super::git::{Git, fields};
+use super::git::Git;
 
 /// What one path holds before and after.
 pub(super) struct Change {
     pub path: BString,
-    /// The ids of its contents, where it exists.
-    pub old: Option<BString>,
-    pub new: Option<BString>,
-    pub becomes_link: bool,
-    pub is_submodule: bool,
+    pub old: Option<Content>,
+    pub new: Option<Content>,
+}
+
+pub(super) struct Content {
+    pub id: BString,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    File,
+    Symlink,
+    /// A submodule's commit. On the disk it is a folder, whose contents git leaves alone.
+    Gitlink,
+}
+
+impl Content {
+    fn new(mode: &[u8], id: &[u8]) -> Option<Self> {
+        let kind = match mode {
+            b"000000" => return None,
+            b"120000" => Kind::Symlink,
+            b"160000" => Kind::Gitlink,
+            _ => Kind::File,
+        };
+        Some(Self { id: id.into(), kind })
+    }
+}
+
+impl Change {
+    /// The ids before and after, as the index has them.
+    pub fn ids(&self) -> [Option<&BString>; 2] {
+        [&self.old, &self.new].map(|side| side.as_ref().map(|it| &it.id))
+    }
+
+    /// The same for what is on the disk, where a gitlink is no file.
+    pub fn blobs(&self) -> [Option<&BString>; 2] {
+        let sides = [&self.old, &self.new].map(Option::as_ref);
+        sides.map(|side| side.filter(|it| it.kind != Kind::Gitlink).map(|it| &it.id))
+    }
+
+    /// Whether it decides what the names beneath its path hold, as making a symlink does.
+    pub fn redirects(&self) -> bool {
+        let [old, new] = [&self.old, &self.new].map(|side| side.as_ref().map(|it| it.kind));
+        matches!((old, new), (Some(Kind::Gitlink), _) | (_, Some(Kind::Gitlink | Kind::Symlink)))
+    }
 }
 
 impl Git {
@@ -53,64 +90,21 @@ impl Git {
         let words = ["diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", from, to];
         let output = self.names(&words)?;
         let change = |[summary, path]: &[BString; 2]| {
-            let parts: Vec<&[u8]> = summary.split_str(" ").collect();
+            let parts: Vec<&[u8]> =
+                summary.trim_start_with(|it| it == ':').split_str(" ").collect();
             let &[old_mode, new_mode, old, new, _] = &parts[..] else {
                 return Err(TaskError::Git(words[0].into(), summary.to_vec()));
             };
-            let present = |id: &[u8]| id.iter().any(|&digit| digit != b'0').then(|| id.into());
-            Ok(Change {
-                path: path.clone(),
-                old: present(old),
-                new: present(new),
-                becomes_link: new_mode == b"120000",
-                is_submodule: old_mode == b":160000" || new_mode == b"160000",
-            })
+            let (old, new) = (Content::new(old_mode, old), Content::new(new_mode, new));
+            Ok(Change { path: path.clone(), old, new })
         };
         output.as_chunks().0.iter().map(change).collect()
     }
 
-    /// The merged tree, and the files in conflict if there is a conflict. Those hold markers.
-    pub fn merge(
-        &self,
-        ours: &str,
-        theirs: &str,
-    ) -> Result<(String, Option<Vec<BString>>), TaskError> {
-        let words =
-            ["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs];
-        let Output { status, stdout, stderr } = self.attempt(&words, b"")?;
-        let mut fields = fields(&stdout);
-        match (status.code(), fields.next().map(|tree| tree.to_str_lossy().into())) {
-            (Some(0), Some(tree)) => Ok((tree, None)),
-            (Some(1), Some(tree)) => Ok((tree, Some(fields.map(BString::from).collect()))),
-            _ => Err(TaskError::Git(words[0].into(), stderr)),
-        }
-    }
-
-    /// The files of `commit` that hold a conflict marker of [`Self::merge`].
-    pub fn marked(&self, commit: &str) -> Result<Vec<BString>, TaskError> {
-        let words = ["grep", "-lzE", "^(<{7,}|>{7,}) [0-9a-f]{40}", commit];
-        let Output { status, stdout, stderr } = self.attempt(&words, b"")?;
-        if !matches!(status.code(), Some(0 | 1)) {
-            return Err(TaskError::Git(words[0].into(), stderr));
-        }
-        Ok(fields(&stdout).filter_map(|it| it.get(commit.len() + 1..)).map(Into::into).collect())
-    }
-
-    /// Checks that the objects which `commit` adds to `onto` are what their ids say, and packs them.
-    /// A task can rewrite a loose object, but not a pack, and git looks in the packs first.
-    pub fn seal(&self, commit: &str, onto: &str) -> Result<(), TaskError> {
-        let range = format!("{commit}\n^{onto}\n");
-        let pack = self.feed(&["pack-objects", "-q", "--revs", "--stdout"], range.as_bytes())?;
-        let said = self.feed(&["index-pack", "--stdin"], &pack)?;
-        // The pack's index is made from the contents, so a forged object is missing from it.
-        let name = said.fields().nth(1).unwrap_or_default().as_bstr();
-        let index = self.common.join(format!("objects/pack/pack-{name}.idx"));
-        let packed = self.feed(&["show-index"], &fs::read(&index).map_err(at(index))?)?;
-        let packed: rustc_hash::FxHashSet<_> = packed.fields().collect();
-        let words = ["rev-list", "--objects", "--no-object-names", "--stdin"];
-        match self.feed(&words, range.as_bytes())?.lines().find(|id| !packed.contains(id)) {
-            Some(id) => Err(TaskError::Forged(id.to_str_lossy().into())),
-            None => Ok(()),
-        }
+    /// The paths in `commit`, each with its mode, type and id.
+    pub fn files(&self, commit: &str) -> Result<Vec<(BString, String)>, TaskError> {
+        let lines = self.names(&["ls-tree", "-r", "-z", commit])?;
+        let pairs = lines.iter().filter_map(|line| line.split_once_str("\t"));
+        Ok(pairs.map(|(entry, path)| (path.into(), entry.to_str_lossy().into())).collect())
     }
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use bstr::BString;
 
 use super::plan::{BYTES_MAX, TASKS_MAX};
+use super::process::IDLE_MAX;
 use super::{Overlap, State, TaskId};
 use crate::policy::{CompileError, PatternError};
 use crate::text::{escaped, quoted};
@@ -66,6 +67,9 @@ pub enum TaskError {
     /// The commit that was reviewed is no longer the one that waits.
     #[error("the commit that awaits review is {0}")]
     OtherCommit(String),
+    /// No merge left this file in conflict.
+    #[error("{} is not in conflict; name files from the worktree's root", quoted(.0))]
+    NoConflict(BString),
     /// Moving the branch would overwrite these files.
     #[error(
         "uncommitted edits in {0:?} are in the way; commit or move them, then try again:{files}",
@@ -93,6 +97,9 @@ pub enum TaskError {
     /// A command of git's, and what it said.
     #[error("git {0} failed: {said}", said = escaped(.1.trim_ascii()))]
     Git(String, Vec<u8>),
+    /// A command of git's that was ended, and the checkout that it was for.
+    #[error("git {0} stood still for {IDLE_MAX} seconds; look for a FIFO in {1:?} or in `.git`")]
+    Stalled(String, PathBuf),
     /// A file or a program could not be used.
     #[error("cannot use {0:?}")]
     Io(PathBuf, #[source] io::Error),

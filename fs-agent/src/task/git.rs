@@ -2,25 +2,28 @@
 //!
 //! Git takes its settings, hooks and attributes from the *common folder*. It is given one of ours,
 //! which links to the repository's objects and references and to nothing else. So no filter, merge
-//! driver or monitor is defined, and only commands that never enter a submodule are used.
+//! driver or monitor is defined. No command is run where it could enter a submodule, and should one
+//! do so all the same, [`SETTINGS`] and [`OFFLINE`] hold there too.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{Seek, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
 use bstr::{BString, ByteSlice};
-use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::TaskError;
 use super::error::at;
+use super::process::{self, Ended, holding};
 
 /// The settings that only say how files are stored, or who is committing.
 const HARMLESS: &str = r"^(user\.(name|email)|extensions\.(objectformat|refstorage)|core\.(autocrlf|eol|filemode|symlinks|excludesfile|sharedrepository))$";
 const SHARED: [&str; 6] = ["objects", "refs", "packed-refs", "logs", "shallow", "info/exclude"];
+/// These outrank the settings of any repository.
+const SETTINGS: [(&str, &str); 2] = [("core.hooksPath", "/dev/null"), ("core.fsmonitor", "false")];
+/// For an object that is missing, git would run whatever a repository names as the way to fetch it.
+const OFFLINE: [(&str, &str); 2] = [("GIT_ALLOW_PROTOCOL", ""), ("GIT_NO_LAZY_FETCH", "1")];
 
 /// Git, for one index and the folder that it describes.
 #[derive(Clone, Debug)]
@@ -45,10 +48,15 @@ impl Git {
         }
         // Reading settings runs none of them.
         let mut query = Command::new("git");
-        query.env("GIT_DIR", &self.own).args(["config", "-z", "--get-regexp", HARMLESS]);
+        query.env("GIT_DIR", &self.own).envs(OFFLINE).args([
+            "config",
+            "-z",
+            "--get-regexp",
+            HARMLESS,
+        ]);
         let found = query.output().map_err(at("git"))?.stdout;
         let mut config = BString::from(
-            "[core]\nrepositoryformatversion = 1\nhooksPath = /dev/null\ncommitGraph = false\n\
+            "[core]\nrepositoryformatversion = 1\ncommitGraph = false\n\
              fsync = committed\n[user]\nname = fs-agent\nemail = fs-agent@localhost\n",
         );
         for (key, value) in fields(&found).filter_map(|field| field.split_once_str("\n")) {
@@ -63,8 +71,7 @@ impl Git {
         fs::write(&path, config).map_err(at(path))
     }
 
-    /// Runs a command, whatever its status.
-    pub fn attempt(&self, words: &[&str], input: &[u8]) -> Result<Output, TaskError> {
+    fn run(&self, words: &[&str], input: File) -> Result<Ended, TaskError> {
         let is_passed = |name: &OsStr| {
             let name = name.as_encoded_bytes();
             !name.starts_with(b"GIT_")
@@ -78,21 +85,33 @@ impl Git {
             .envs(self.index.iter().map(|it| ("GIT_INDEX_FILE", it)));
         git.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1");
         git.env("GIT_NO_REPLACE_OBJECTS", "1").env("GIT_LITERAL_PATHSPECS", "1");
-        // With its whole input at hand and a process group of its own, a step that has begun is
-        // completed even if this process is killed, and leaves no lock of git's behind.
-        let mut run = || {
-            let mut stdin = File::from(memfd_create("input", MemfdFlags::CLOEXEC)?);
-            stdin.write_all(input)?;
-            stdin.rewind()?;
-            git.args(words).current_dir(&self.top).stdin(stdin).process_group(0).output()
-        };
-        run().map_err(at("git"))
+        git.envs(OFFLINE).env("GIT_CONFIG_COUNT", SETTINGS.len().to_string());
+        for (index, (key, value)) in SETTINGS.iter().enumerate() {
+            git.env(format!("GIT_CONFIG_KEY_{index}"), key);
+            git.env(format!("GIT_CONFIG_VALUE_{index}"), value);
+        }
+        git.args(words).current_dir(&self.top);
+        let ended = process::run(git, input).map_err(at("git"))?;
+        ended.ok_or_else(|| TaskError::Stalled(words[0].into(), self.top.clone()))
+    }
+
+    /// Runs a command, whatever its status.
+    pub fn attempt(&self, words: &[&str], input: &[u8]) -> Result<Output, TaskError> {
+        self.run(words, holding(input).map_err(at("git"))?)?.output().map_err(at("git"))
+    }
+
+    /// Runs a command that must succeed, and leaves its output unread.
+    pub fn stream(&self, words: &[&str], input: File) -> Result<Ended, TaskError> {
+        match self.run(words, input)? {
+            ended if ended.status.success() => Ok(ended),
+            failed => Err(TaskError::Git(words[0].into(), failed.stderr)),
+        }
     }
 
     /// The output of a command that must succeed.
     pub fn feed(&self, words: &[&str], input: &[u8]) -> Result<Vec<u8>, TaskError> {
-        let Output { status, stdout, stderr } = self.attempt(words, input)?;
-        if status.success() { Ok(stdout) } else { Err(TaskError::Git(words[0].into(), stderr)) }
+        let ended = self.stream(words, holding(input).map_err(at("git"))?)?;
+        Ok(ended.output().map_err(at("git"))?.stdout)
     }
 
     /// The one line that a command prints.

@@ -1,26 +1,26 @@
-//! Brings a task's work into its target, and the target into a task.
+//! Brings a task's work into its target.
 
 use std::io;
 use std::process::ExitStatus;
 
 use bstr::BString;
-use fs_common::rules::Operation;
 use rustc_hash::FxHashSet;
 
 use super::error::at;
 use super::lifetime::has_work;
+use super::permit::{permit, refuse};
 use super::record::shown;
 use super::repository::Repository;
-use super::store::{Entry, Move};
+use super::store::Entry;
+use super::sync::ensure_resolved;
 use super::{Candidate, Gates, Reason, Rework, State, Task, TaskError, TaskId, Tasks, kind};
-use crate::confinement::{Confinement, WORKTREES, Worktree};
-use crate::layout::Place;
+use crate::confinement::{Confinement, Worktree};
 
 /// Runs a shell command, confined to a worktree.
 pub type Tester<'a> = &'a dyn Fn(&str, &Worktree) -> io::Result<ExitStatus>;
 
 /// Why an integration stops early.
-enum Stop {
+pub(super) enum Stop {
     Rework(Rework),
     Failed(TaskError),
 }
@@ -31,7 +31,7 @@ impl From<TaskError> for Stop {
     }
 }
 
-fn rework(reason: Reason, message: impl Into<String>, files: Vec<String>) -> Stop {
+pub(super) fn rework(reason: Reason, message: impl Into<String>, files: Vec<String>) -> Stop {
     Stop::Rework(Rework { reason, message: message.into(), files })
 }
 
@@ -51,7 +51,7 @@ impl Tasks {
         tester: Tester<'_>,
     ) -> Result<Task, TaskError> {
         self.exclusively(id, || {
-            let mut entry = self.store.get(id)?;
+            let mut entry = self.settled(id)?;
             if entry.task.state == State::Integrated {
                 let repository = self.repository()?;
                 let tip = repository.main.tip(&entry.task.branch)?;
@@ -85,9 +85,6 @@ impl Tasks {
         loop {
             let repository = self.repository()?;
             repository.discard(&trial)?;
-            if entry.is_landing && self.land(&repository, entry)? {
-                return Ok(());
-            }
             let mut candidate = self.merge(&repository, entry, confinement)?;
             let Gates { test, review } = entry.task.gates.clone();
             if let Some(test) = test.filter(|test| candidate.passed.as_ref() != Some(test)) {
@@ -110,12 +107,8 @@ impl Tasks {
             } else if review && !candidate.accepted {
                 entry.task.state = State::Review;
                 return Ok(());
-            } else {
-                (entry.task.state, entry.is_landing) = (State::Accepted, true);
-                self.store.save(entry)?;
-                if self.land(&repository, entry)? {
-                    return Ok(());
-                }
+            } else if self.land(&repository, entry, &candidate)? {
+                return Ok(());
             }
         }
     }
@@ -136,19 +129,13 @@ impl Tasks {
             return Ok(known.clone());
         }
         let fork = fork(repository, task, &tip, &onto)?;
-        if !entry.marked.is_empty() {
-            let mut marked = shown(&git.marked(&tip)?);
-            marked.retain(|file| entry.marked.contains(file));
-            if !marked.is_empty() {
-                return Err(rework(Reason::Conflict, "conflict markers remain", marked));
-            }
-        }
+        ensure_resolved(git, entry, &tip)?;
         let (commit, also_changed) = if fork == onto {
             (tip.clone(), Vec::new())
         } else if fork == tip {
             (onto.clone(), Vec::new())
         } else {
-            let (tree, conflicts) = git.merge(&onto, &tip)?;
+            let (tree, conflicts) = git.merge([&onto, &tip], &onto)?;
             if let Some(files) = conflicts {
                 let message = format!(
                     "it conflicts with {}; `fs-agent task sync {}` brings that into the worktree",
@@ -161,9 +148,7 @@ impl Tasks {
             let both: Vec<BString> = changed(&tip)?.filter(|it| theirs.contains(it)).collect();
             (git.commit(&tree, &[&onto, &tip], &format!("Merge task {}", task.id))?, shown(&both))
         };
-        if commit != onto {
-            git.seal(&commit, &onto)?;
-        }
+        git.seal(&commit, &[&onto])?;
         let files = permit(repository, confinement, &onto, &commit)?;
         let candidate =
             Candidate { commit, onto, tip, files, also_changed, passed: None, accepted: false };
@@ -179,7 +164,7 @@ impl Tasks {
     }
 
     /// Commits what the task has left uncommitted, and returns the tip of its branch.
-    fn collect(
+    pub(super) fn collect(
         &self,
         repository: &Repository,
         entry: &mut Entry,
@@ -201,95 +186,11 @@ impl Tasks {
         Ok(commit)
     }
 
-    /// Moves the target to the candidate, unless someone else has moved it.
-    fn land(&self, repository: &Repository, entry: &mut Entry) -> Result<bool, TaskError> {
-        let (git, target) = (&repository.main, entry.task.target.clone());
-        entry.is_landing = false;
-        let Some(Candidate { commit, onto, .. }) = entry.task.candidate.clone() else {
-            return Ok(false);
-        };
-        let now = git.tip(&target)?.ok_or_else(|| TaskError::NoTarget(target.clone()))?;
-        if now == onto {
-            repository.ensure_not_checked_out(&target)?;
-            git.ensure_idle()?;
-            // The files go first. The other way round, a commit after a crash would undo the work.
-            if git.branch()?.as_ref() == Some(&target) {
-                git.advance(&onto, &commit).or_else(|error| {
-                    // Nothing was touched, so the next attempt may start from newer work.
-                    if matches!(error, TaskError::InTheWay(..)) {
-                        self.store.save(entry)?;
-                    }
-                    Err(error)
-                })?;
-            }
-            git.set(&target, &onto, &commit)?;
-        } else if !git.holds(&now, &commit)? {
-            return Ok(false);
-        }
-        entry.note(kind::INTEGRATED, |event| {
-            event.with("target", target).with("from", onto).with("commit", &*commit)
-        });
-        entry.note(kind::CLAIMS_RELEASED, |event| event);
-        (entry.task.state, entry.task.integrated) = (State::Integrated, Some(commit));
-        self.store.save(entry).map(|()| true)
-    }
-
-    /// Commits the task's work, then merges the target into its branch and worktree. Files in
-    /// conflict get markers, and the task is returned until they are gone.
-    ///
-    /// # Errors
-    /// If git fails.
-    pub fn sync(&self, id: &TaskId, confinement: &Confinement) -> Result<Task, TaskError> {
-        self.exclusively(id, || {
-            let mut entry = self.store.get(id)?;
-            entry.ensure_workable("sync")?;
-            if entry.is_landing {
-                return Err(TaskError::State("sync", id.clone(), entry.task.state));
-            }
-            let outcome = self.bring_up(&mut entry, confinement);
-            self.conclude(&mut entry, outcome)
-        })
-    }
-
-    fn bring_up(&self, entry: &mut Entry, confinement: &Confinement) -> Result<(), Stop> {
-        let repository = self.repository()?;
-        let tip = self.collect(&repository, entry, confinement)?;
-        let (git, task) = (&repository.main, &entry.task);
-        let onto = repository.target(&task.target, confinement)?;
-        let fork = fork(&repository, task, &tip, &onto)?;
-        if fork == onto {
-            return Ok(());
-        }
-        let (tree, conflicts) = git.merge(&tip, &onto)?;
-        let message = format!("Merge {} into task {}", task.target, task.id);
-        let to =
-            if fork == tip { onto.clone() } else { git.commit(&tree, &[&tip, &onto], &message)? };
-        entry.note(kind::MERGED, |it| {
-            it.with("commit", &*to).with("onto", &*tip).with("sync", true)
-        });
-        entry.syncing = Some(Move { from: tip, to });
-        let task = &mut entry.task;
-        (task.state, task.rework, task.candidate) = (State::Active, None, None);
-        if let Some(files) = conflicts.as_deref().map(shown) {
-            entry.marked.extend(files.clone());
-            let message = "resolve these in the worktree".into();
-            entry.give_back(Rework { reason: Reason::Conflict, message, files });
-        }
-        self.store.save(entry)?;
-        Ok(self.finish_sync(&repository, entry)?)
-    }
-
-    fn finish_sync(&self, repository: &Repository, entry: &mut Entry) -> Result<(), TaskError> {
-        let Some(Move { from, to }) = entry.syncing.take() else { return Ok(()) };
-        let git = repository.workplace(&entry.task.id)?;
-        if git.tip(&entry.task.branch)?.as_ref() == Some(&from) {
-            git.advance(&from, &to)?;
-            git.set(&entry.task.branch, &from, &to)?;
-        }
-        self.store.save(entry)
-    }
-
-    fn conclude(&self, entry: &mut Entry, outcome: Result<(), Stop>) -> Result<(), TaskError> {
+    pub(super) fn conclude(
+        &self,
+        entry: &mut Entry,
+        outcome: Result<(), Stop>,
+    ) -> Result<(), TaskError> {
         match outcome {
             Ok(()) => {}
             Err(Stop::Rework(rework)) => entry.give_back(rework),
@@ -300,7 +201,7 @@ impl Tasks {
 }
 
 impl Entry {
-    fn ensure_workable(&self, verb: &'static str) -> Result<(), TaskError> {
+    pub(super) fn ensure_workable(&self, verb: &'static str) -> Result<(), TaskError> {
         let Task { id, state, .. } = &self.task;
         let is_workable = state.is_open() && *state != State::Starting;
         if is_workable { Ok(()) } else { Err(TaskError::State(verb, id.clone(), *state)) }
@@ -320,12 +221,17 @@ impl Entry {
 }
 
 /// As many files as an event should carry.
-fn some_of(files: &[String]) -> &[String] {
+pub(super) fn some_of(files: &[String]) -> &[String] {
     &files[..files.len().min(50)]
 }
 
 /// The commit at which the task's branch and its target part.
-fn fork(repository: &Repository, task: &Task, tip: &str, onto: &str) -> Result<String, Stop> {
+pub(super) fn fork(
+    repository: &Repository,
+    task: &Task,
+    tip: &str,
+    onto: &str,
+) -> Result<String, Stop> {
     let git = &repository.main;
     // A merge would bring back commits that were taken off the target.
     let is_stale = !git.holds(onto, &task.base)? && git.holds(tip, &task.base)?;
@@ -337,38 +243,4 @@ fn fork(repository: &Repository, task: &Task, tip: &str, onto: &str) -> Result<S
         );
         rework(Reason::Base, message, Vec::new())
     })
-}
-
-/// The files that differ between two commits, if the task may write them all.
-fn permit(
-    repository: &Repository,
-    confinement: &Confinement,
-    from: &str,
-    to: &str,
-) -> Result<Vec<String>, Stop> {
-    let changes = repository.main.changes(from, to)?;
-    refuse(confinement, changes.iter().map(|change| (&change.path, change.becomes_link)))?;
-    Ok(shown(changes.iter().map(|change| &change.path)))
-}
-
-/// Stops at the paths that a run could not write, or make a link where that is asked.
-fn refuse<'a>(
-    confinement: &Confinement,
-    paths: impl Iterator<Item = (&'a BString, bool)>,
-) -> Result<(), Stop> {
-    let why = |(path, is_link): (&'a BString, bool)| {
-        let mut names = path.split(|&byte| byte == b'/');
-        let is_odd =
-            |name: &[u8]| matches!(name, b"" | b"." | b"..") || name.eq_ignore_ascii_case(b".git");
-        if names.clone().next() == Some(WORKTREES.as_bytes()) || names.any(is_odd) {
-            return Some((path, "it is a worktree or a repository of its own".into()));
-        }
-        let operation = if is_link { Operation::Symlink } else { Operation::Create };
-        let decision = confinement.explain(operation, &Place::Workspace(path.clone()));
-        (!decision.allowed).then(|| (path, decision.to_string()))
-    };
-    let refused: Vec<(&BString, String)> = paths.filter_map(why).collect();
-    let Some((_, why)) = refused.first() else { return Ok(()) };
-    let message = format!("it changes files that it may not write, the first because: {why}");
-    Err(rework(Reason::Forbidden, message, shown(refused.iter().map(|(path, _)| *path))))
 }

@@ -1,5 +1,7 @@
 //! Starting a task, and removing it.
 
+use std::collections::BTreeMap;
+
 use super::repository::Repository;
 use super::store::Entry;
 use super::{Gates, Planned, State, Task, TaskError, TaskId, Tasks, kind, overlaps_with};
@@ -19,6 +21,7 @@ pub struct Start {
 
 impl Tasks {
     /// Takes the task's claims, and makes its branch and worktree. An open task is left as it is.
+    /// Either way, the owner's work is [sheltered](Self::shelter).
     ///
     /// # Errors
     /// If a dependency is not integrated, the claims overlap, or the branch or folder is taken.
@@ -33,7 +36,7 @@ impl Tasks {
             let repository = self.repository()?;
             let mut entry = match self.store.find(id)? {
                 Some(entry) if entry.task.state == State::Starting => entry,
-                Some(entry) if entry.task.state.is_open() => return Ok(()),
+                Some(entry) if entry.task.state.is_open() => return repository.shelter(),
                 Some(Entry { task, .. }) if task.state != State::Removed => {
                     return Err(TaskError::State("start", task.id, task.state));
                 }
@@ -43,8 +46,6 @@ impl Tasks {
             if git.tip(&task.branch)?.is_none() {
                 git.set(&task.branch, "", &task.base)?;
             }
-            // A task may write loose objects, so those that exist now are put out of its reach.
-            git.line(&["repack", "-d", "-q", "-l", "-n"])?;
             if !worktree.path(&self.root).exists() {
                 repository.add(&worktree, &format!("ref: refs/heads/{}", task.branch))?;
             }
@@ -104,8 +105,9 @@ impl Tasks {
             integrated: None,
         };
         let (events, delivered) = earlier.map(|it| (it.events, it.delivered)).unwrap_or_default();
+        let conflicts = BTreeMap::new();
         let mut entry =
-            Entry { task, syncing: None, is_landing: false, marked: Vec::new(), events, delivered };
+            Entry { task, syncing: None, is_landing: false, conflicts, events, delivered };
 
         let held = self.held(others.iter().map(|other| &other.task))?;
         let mut overlaps = overlaps_with(&held, id, &self.written(claims)?)?;
@@ -138,13 +140,19 @@ impl Tasks {
     /// If it has work that the target lacks, unless `force` is set.
     pub fn remove(&self, id: &TaskId, force: bool) -> Result<Task, TaskError> {
         self.exclusively(id, || {
-            let (mut entry, repository) = (self.store.get(id)?, self.repository()?);
+            let (mut entry, repository) = (self.settled(id)?, self.repository()?);
             if entry.task.state == State::Removed {
                 return Ok(());
             }
-            let tip = repository.main.tip(&entry.task.branch)?;
             if entry.task.state != State::Removing {
-                if !force && has_work(&repository, &entry.task, tip.as_deref())? {
+                // A task may have spoilt its branch.
+                let tip = repository.main.tip(&entry.task.branch);
+                let tip = if force { tip.unwrap_or_default() } else { tip? };
+                let place = repository.checkout(&Worktree::of(id));
+                if !force
+                    && (has_work(&repository, &entry.task, tip.as_deref())?
+                        || (place.top.exists() && place.has_nested_files()?))
+                {
                     return Err(TaskError::Unintegrated(id.clone()));
                 }
                 if entry.task.state.is_open() {
@@ -158,6 +166,8 @@ impl Tasks {
                 repository.discard(&Worktree { task: id.clone(), is_trial })?;
             }
             let branch = format!("refs/heads/{}", entry.task.branch);
+            // Git does not remove a branch that it cannot read.
+            _ = std::fs::remove_file(repository.main.own.join(&branch));
             repository.main.line(&["update-ref", "--no-deref", "-d", &branch])?;
             entry.task.state = State::Removed;
             self.store.save(&entry)

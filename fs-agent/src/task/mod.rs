@@ -11,12 +11,18 @@ mod commits;
 mod error;
 mod git;
 mod integrate;
+mod landing;
 mod lifetime;
+mod merge;
+mod objects;
+mod permit;
 mod plan;
+mod process;
 mod record;
 mod repository;
 mod review;
 mod store;
+mod sync;
 
 use std::path::{Path, PathBuf};
 
@@ -54,6 +60,8 @@ pub mod kind {
     pub const MERGED: &str = "workspace.merged";
     /// It does not merge.
     pub const MERGE_CONFLICT: &str = "workspace.merge_conflict";
+    /// Files that were in conflict were declared to be right as they are.
+    pub const CONFLICT_RESOLVED: &str = "workspace.conflict_resolved";
     /// The test command passed.
     pub const TESTED: &str = "workspace.tested";
     /// A reviewer accepted its merge.
@@ -121,6 +129,15 @@ impl Tasks {
         let mut events: Vec<Event> = entries.into_iter().flat_map(|entry| entry.events).collect();
         events.sort_by_key(Event::occurred_at);
         Ok(events)
+    }
+
+    /// Packs all that the owner has committed, stashed or staged. A task that can commit can also
+    /// damage what is not packed, so call this before one of its runs starts.
+    ///
+    /// # Errors
+    /// If an object is damaged already, or git fails.
+    pub fn shelter(&self) -> Result<(), TaskError> {
+        self.repository()?.shelter()
     }
 
     /// What each open task may write.

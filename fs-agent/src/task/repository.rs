@@ -1,8 +1,8 @@
 //! A project's repository and its worktrees. A project without git has a private one.
 
 use std::fs::{self, File};
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::io::{Read, Write};
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use fs_common::automaton::Rights;
@@ -10,8 +10,8 @@ use rustix::io::{FdFlags, fcntl_setfd};
 
 use super::error::at;
 use super::git::Git;
-use super::store::{Store, children, leaves, optional};
-use super::{TaskError, TaskId};
+use super::store::{Store, children, erase, leaves};
+use super::{State, TaskError, TaskId};
 use crate::confinement::{Confinement, WORKTREES, Worktree};
 
 const PRIVATE_BRANCH: &str = "main";
@@ -21,6 +21,7 @@ pub(super) struct Repository {
     /// The main checkout.
     pub main: Git,
     is_private: bool,
+    store: Store,
     _lock: File,
 }
 
@@ -32,7 +33,7 @@ impl Repository {
         let is_private = root.join(".git").symlink_metadata().is_err();
         let own = if is_private { store.folder.join("private") } else { root.join(".git") };
         let main = Git { common: store.folder.join("common"), own, top: root.into(), index: None };
-        let repository = Self { main, is_private, _lock: lock };
+        let repository = Self { main, is_private, store: store.clone(), _lock: lock };
         if is_private {
             repository.create()?;
         }
@@ -53,29 +54,41 @@ impl Repository {
         fs::write(own.join("HEAD"), format!("ref: refs/heads/{PRIVATE_BRANCH}\n")).map_err(at(own))
     }
 
-    /// Git would write through a link that a run has planted.
+    /// Looks at what all tasks share. What one has done to its own files must not stop the others.
     fn vet(&self) -> Result<(), TaskError> {
         let Git { own, top, .. } = &self.main;
         if own.is_file() || own.join("commondir").exists() {
             return Err(TaskError::Unsupported(top.clone(), "it is not a main checkout"));
         }
-        let mut links = vec![own.clone(), top.join(WORKTREES)];
-        links.extend(["HEAD", "index", "packed-refs", "objects", "refs"].map(|it| own.join(it)));
-        links.extend(children(&own.join("objects"))?);
-        for folder in ["refs/heads", "logs", "worktrees"] {
-            let found = leaves(&own.join(folder))?.into_iter();
-            links.extend(found.filter(|(_, kind)| kind.is_symlink()).map(|(path, _)| path));
+        let mut names = vec![own.clone(), top.join(WORKTREES)];
+        let shared = ["HEAD", "index", "packed-refs", "objects", "refs", "worktrees"];
+        names.extend(shared.map(|it| own.join(it)));
+        names.extend(children(&own.join("objects"))?);
+        ensure_no_link(names)?;
+        for folder in ["refs/heads/agent", "logs/refs/heads/agent"] {
+            ensure_no_link(Path::new(folder).ancestors().map(|it| own.join(it)))?;
+            // Neither a FIFO nor an empty folder holds anything, and both would be in git's way.
+            for path in children(&own.join(folder))? {
+                let is_fifo = path.symlink_metadata().is_ok_and(|it| it.file_type().is_fifo());
+                _ = if is_fifo { fs::remove_file(path) } else { fs::remove_dir(path) };
+            }
         }
-        let link = links.into_iter().find(|path| path.is_symlink());
-        link.map_or(Ok(()), |link| Err(TaskError::Unsupported(link, "it is a symlink")))
+        ["refs/heads", "logs"].iter().try_for_each(|folder| ensure_none_in(&own.join(folder)))
     }
 
-    /// Where `target` stands. Without git, the project's files are recorded first, so that edits
+    /// Where `target` stands, with all that it holds checked and packed. Without git, the project's files are recorded first, so that edits
     /// from outside any task are merged like all others. What a run may not read is left out.
     pub fn target(&self, target: &str, confinement: &Confinement) -> Result<String, TaskError> {
         let tip = self.main.tip(target)?;
         if !(self.is_private && target == PRIVATE_BRANCH) {
-            return tip.ok_or_else(|| TaskError::NoTarget(target.into()));
+            let tip = tip.ok_or_else(|| TaskError::NoTarget(target.into()))?;
+            let sealed = self.store.sealed()?;
+            // Before the first task, there was nobody to forge anything.
+            if !sealed.is_empty() {
+                self.main.seal(&tip, &sealed.values().map(String::as_str).collect::<Vec<_>>())?;
+            }
+            self.shelter()?;
+            return self.note_sealed(target, &tip).map(|()| tip);
         }
         let mut edited = self.main.edited()?;
         let is_readable = |path| confinement.inside().rights_of(path).contains(Rights::READ);
@@ -89,13 +102,44 @@ impl Repository {
         Ok(commit)
     }
 
-    /// Fails if moving `branch` would leave the files of a linked worktree behind.
+    /// Remembers that all which `commit` of `target` holds is checked and packed.
+    pub fn note_sealed(&self, target: &str, commit: &str) -> Result<(), TaskError> {
+        let mut sealed = self.store.sealed()?;
+        let is_news = sealed.insert(target.into(), commit.into()).is_none_or(|it| it != commit);
+        if is_news { self.store.save_sealed(&sealed) } else { Ok(()) }
+    }
+
+    /// Puts all that the owner has committed, stashed or staged out of the tasks' reach.
+    pub fn shelter(&self) -> Result<(), TaskError> {
+        let worktrees = self.worktrees()?.into_iter();
+        self.main.shelter(&worktrees.filter_map(|(_, branch)| branch).collect::<Vec<_>>())
+    }
+
+    /// Git's folder for each linked worktree, and the branch of its task if it has one.
+    fn worktrees(&self) -> Result<Vec<(PathBuf, Option<String>)>, TaskError> {
+        let with_branch = |folder: PathBuf| {
+            let name = folder.file_name().and_then(|name| name.to_str()?.parse::<Worktree>().ok());
+            let entry = name.map(|it| self.store.find(&it.task)).transpose()?.flatten();
+            let task = entry.map(|it| it.task).filter(|task| task.state != State::Removed);
+            Ok((folder, task.map(|task| task.branch)))
+        };
+        children(&self.main.own.join("worktrees"))?.into_iter().map(with_branch).collect()
+    }
+
+    /// Fails if moving `branch` would leave the files of a linked worktree behind. A task's worktree
+    /// is for its own branch, whatever the task has written in its `HEAD`.
     pub fn ensure_not_checked_out(&self, branch: &str) -> Result<(), TaskError> {
-        let head = format!("ref: refs/heads/{branch}\n");
-        let mut folders = children(&self.main.own.join("worktrees"))?.into_iter();
-        let holder =
-            folders.find(|it| fs::read(it.join("HEAD")).is_ok_and(|it| it == head.as_bytes()));
-        holder.map_or(Ok(()), |it| Err(TaskError::Busy(it, "has the target checked out")))
+        let wanted = format!("ref: refs/heads/{branch}\n");
+        let is_on_it = |folder: &Path| {
+            let (mut options, mut head) = (File::options(), Vec::new());
+            let file = options.read(true).custom_flags(libc::O_NONBLOCK).open(folder.join("HEAD"));
+            _ = file.and_then(|file| file.take(wanted.len() as u64).read_to_end(&mut head));
+            head == wanted.as_bytes()
+        };
+        let holder = self.worktrees()?.into_iter().find(|(folder, own)| {
+            own.as_ref().map_or_else(|| is_on_it(folder), |own| own == branch)
+        });
+        holder.map_or(Ok(()), |(it, _)| Err(TaskError::Busy(it, "has the target checked out")))
     }
 
     pub fn checkout(&self, worktree: &Worktree) -> Git {
@@ -109,6 +153,7 @@ impl Repository {
         if !git.top.symlink_metadata().is_ok_and(|found| found.is_dir()) {
             return Err(TaskError::Unsupported(git.top, "the worktree is gone"));
         }
+        ensure_none_in(&git.own)?;
         let common = git.own.join("commondir");
         if fs::read(&common).map_err(at(&common))? != b"../..\n" {
             return Err(TaskError::Unsupported(common, "it leads to another repository"));
@@ -156,23 +201,18 @@ impl Repository {
     }
 }
 
+/// Git would write through a link that a run has planted.
+fn ensure_no_link(paths: impl IntoIterator<Item = PathBuf>) -> Result<(), TaskError> {
+    let link = paths.into_iter().find(|path| path.is_symlink());
+    link.map_or(Ok(()), |link| Err(TaskError::Unsupported(link, "it is a symlink")))
+}
+
+fn ensure_none_in(folder: &Path) -> Result<(), TaskError> {
+    ensure_no_link(leaves(folder)?.into_iter().filter(|it| it.1.is_symlink()).map(|it| it.0))
+}
+
 /// Writes a file without following a link that stands in its place.
 fn put(path: &Path, contents: &[u8]) -> Result<(), TaskError> {
     _ = fs::remove_file(path);
     File::create_new(path).and_then(|mut file| file.write_all(contents)).map_err(at(path))
-}
-
-fn erase(top: &Path) -> Result<(), TaskError> {
-    if optional(fs::remove_dir_all(top)).is_ok() {
-        return Ok(());
-    }
-    // Some tools, such as Go's, leave read-only folders.
-    let mut pending = vec![top.to_owned()];
-    while let Some(path) = pending.pop() {
-        if path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-            fs::set_permissions(&path, fs::Permissions::from_mode(0o700)).map_err(at(&path))?;
-            pending.extend(children(&path)?);
-        }
-    }
-    fs::remove_dir_all(top).map_err(at(top))
 }

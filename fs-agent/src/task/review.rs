@@ -31,13 +31,14 @@ impl Tasks {
     /// Returns the task for rework.
     ///
     /// # Errors
-    /// If the task is not open, or its merge is already on its way into the target.
+    /// If the task is not open.
     pub fn reject(&self, id: &TaskId, message: &str) -> Result<Task, TaskError> {
         self.exclusively(id, || {
-            let mut entry = self.store.get(id)?;
-            let state = entry.task.state;
-            if !state.is_open() || state == State::Starting || entry.is_landing {
-                return Err(TaskError::State("reject", id.clone(), state));
+            let mut entry = self.settled(id)?;
+            entry.ensure_workable("reject")?;
+            let is_this = |it: &Rework| it.reason == Reason::Rejected && it.message == message;
+            if entry.task.rework.as_ref().is_some_and(is_this) {
+                return Ok(());
             }
             let files = entry.task.candidate.iter().flat_map(|it| it.files.clone()).collect();
             entry.give_back(Rework { reason: Reason::Rejected, message: message.into(), files });

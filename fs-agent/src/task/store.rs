@@ -2,9 +2,10 @@
 //!
 //! A task and its events are one file, which is replaced whole, so a crash cannot part them.
 
+use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -24,6 +25,16 @@ pub(super) struct Move {
     pub to: String,
 }
 
+/// What has become of a file that was in conflict.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Conflict {
+    /// The merge left it with this mode, type and id, or left no such file.
+    Left(Option<String>),
+    /// The task has changed it, or has said that it is right.
+    Seen,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Entry {
     pub task: Task,
@@ -31,8 +42,8 @@ pub(super) struct Entry {
     pub syncing: Option<Move>,
     /// Whether the candidate is on its way into the main checkout.
     pub is_landing: bool,
-    /// The files into which conflict markers were put, escaped.
-    pub marked: Vec<String>,
+    /// The conflicts that were brought into the worktree, by escaped name.
+    pub conflicts: BTreeMap<String, Conflict>,
     pub events: Vec<Event>,
     /// How many of the events the daemon has taken.
     pub delivered: usize,
@@ -60,7 +71,7 @@ pub fn label(id: &TaskId) -> Label {
     id.to_string().parse().expect("a task's name is short and has no blanks")
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Store {
     pub folder: PathBuf,
 }
@@ -87,6 +98,15 @@ impl Store {
 
     pub fn save_plan(&self, plan: &Plan) -> Result<(), TaskError> {
         write(&self.folder.join("plan.json"), plan)
+    }
+
+    /// For each target, the latest of its commits whose objects were all checked and packed.
+    pub fn sealed(&self) -> Result<BTreeMap<String, String>, TaskError> {
+        read(&self.folder.join("sealed.json")).map(Option::unwrap_or_default)
+    }
+
+    pub fn save_sealed(&self, sealed: &BTreeMap<String, String>) -> Result<(), TaskError> {
+        write(&self.folder.join("sealed.json"), sealed)
     }
 
     pub fn find(&self, id: &TaskId) -> Result<Option<Entry>, TaskError> {
@@ -162,4 +182,20 @@ pub(super) fn leaves(path: &Path) -> Result<Vec<(PathBuf, fs::FileType)>, TaskEr
         }
     }
     Ok(leaves)
+}
+
+/// Removes a folder and all in it, if it exists.
+pub(super) fn erase(top: &Path) -> Result<(), TaskError> {
+    if optional(fs::remove_dir_all(top)).is_ok() {
+        return Ok(());
+    }
+    // Some tools, such as Go's, leave read-only folders.
+    let mut pending = vec![top.to_owned()];
+    while let Some(path) = pending.pop() {
+        if path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            fs::set_permissions(&path, fs::Permissions::from_mode(0o700)).map_err(at(&path))?;
+            pending.extend(children(&path)?);
+        }
+    }
+    fs::remove_dir_all(top).map_err(at(top))
 }

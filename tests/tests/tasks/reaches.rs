@@ -114,3 +114,34 @@ fn a_container_s_task_is_kept_in_too_and_git_works_there() {
     assert!(output.status.success(), "{}", output.stderr.as_bstr());
     assert_eq!(shop.0.sh("git show agent/a:api/a; ls .git/worktrees"), "A\na\nb\n");
 }
+
+#[test]
+fn what_the_owner_has_committed_by_the_launch_is_out_of_a_task_s_reach() {
+    let shop = with_two_tasks();
+    shop.0.sh("echo M > list; git commit -qam later; git checkout -qb side
+        echo S > list; git commit -qam side; git checkout -q main
+        for turn in 1 2; do echo stashed $turn > list; git stash -q; done
+        echo staged > list; git add list");
+    shop.work("a", "rm -rf ../../.git/objects/??");
+    let kept = shop.0.sh("git show main:list side:list stash@{1}:list stash:list :list");
+    assert_eq!(kept, "M\nS\nstashed 1\nstashed 2\nstaged\n");
+}
+
+#[test]
+fn of_the_main_checkout_a_task_may_read_only_what_cargo_looks_up() {
+    let shop = with_two_tasks();
+    shop.0.add(&["Cargo.toml", ".cargo/config.toml", ".cargo/config", ".cargo/credentials.toml"]);
+    shop.0.add(&["api/Cargo.toml", ".worktrees/b/Cargo.toml"]);
+    let mut trial =
+        shop.0.launch(&json!({"deny": [".cargo/config"]})).flags(&["--task", "a"]).trial();
+    for path in ["Cargo.toml", ".cargo/config.toml"] {
+        trial.allows(Op::read(format!("../../{path}")));
+        trial.refuses(Op::write(format!("../../{path}")), denied("write", path));
+    }
+    for path in
+        [".cargo/config", ".cargo/credentials.toml", "api/Cargo.toml", ".worktrees/b/Cargo.toml"]
+    {
+        trial.refuses(Op::read(format!("../../{path}")), denied("read", path));
+    }
+    trial.finish();
+}

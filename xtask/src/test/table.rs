@@ -25,7 +25,7 @@ const SUITES: &[Suite] = &[
     suite("newcomer", &[Native]).needs(&[("npm", "npm"), GO]),
     suite("service", &[ServiceBpf, ServiceLandlock]),
     suite("tasks", &[Native, Bpf6_12]),
-    suite("tasks-steps", &[Native]),
+    suite("tasks-steps", &[Native]).needs(&[("strace", "strace")]),
     suite("work", &[Native, Bpf6_12]).needs(&[("npm", "npm"), ("vim", "vim")]),
 ];
 

@@ -2,7 +2,9 @@
 
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
 
+use crate::gates::begin_test;
 use crate::shop::Shop;
 
 /// Stands in for git, and kills its caller just before or just after one call that writes.
@@ -12,12 +14,20 @@ step() {
     if [ "$left" = 0 ]; then kill -9 $PPID; exit 1; fi
 }
 PATH=${PATH#*:}
-case $1 in update-*|read-tree|commit-tree|index-pack|repack) ;; *) exec git "$@";; esac
+case $1 in update-*|read-tree|commit-tree|index-pack|prune-packed) ;; *) exec git "$@";; esac
 step; git "$@"; status=$?; step; exit $status
 "#;
 
-/// Kills `words` at each point in turn, each time in the state that `shop` has now.
+/// Kills `words` at each point in turn, and then runs them again.
 fn at_every_point(shop: &Shop, words: &[&str], status: i32, check: impl Fn()) {
+    after_every_kill(shop, words, status, || {
+        shop.task(status, words);
+        check();
+    });
+}
+
+/// Kills `words` at each point in turn, each time in the state that `shop` has now.
+fn after_every_kill(shop: &Shop, words: &[&str], status: i32, check: impl Fn()) {
     let (shim, countdown) = (shop.0.beside("shim"), shop.0.beside("countdown"));
     fs::write(shop.0.beside("script"), SHIM).unwrap();
     shop.0.sh("cd ..; install -D script shim/git; mkdir saved; cp -a project home saved");
@@ -33,7 +43,6 @@ fn at_every_point(shop: &Shop, words: &[&str], status: i32, check: impl Fn()) {
             return;
         }
         println!("killed at point {point}");
-        shop.task(status, words);
         check();
     }
 }
@@ -96,4 +105,70 @@ fn remove() {
         assert_eq!(shop.0.sh("git branch; ls .worktrees; ls .git/worktrees"), "* main\n");
         assert_eq!(count(&shop, "worktree_removed"), 1);
     });
+}
+
+/// Until the target has moved, a landing that was cut short can be called off.
+#[test]
+fn integrate_and_then_think_again() {
+    for (words, status) in [(&["reject", "a"][..], 0), (&["integrate", "a", "--test", "false"], 1)]
+    {
+        let shop = diverged(Shop::new());
+        let before = shop.0.sh("git rev-parse main");
+        shop.task(1, &["integrate", "a", "--review"]);
+        shop.task(0, &["accept", "a"]);
+        after_every_kill(&shop, &["integrate", "a"], 0, || {
+            if shop.0.sh("git rev-parse main") == before {
+                assert_eq!(shop.task(status, words)["state"], "rework");
+                assert_eq!(shop.0.sh("git status -s; head -1 list; cat web/w"), "1\nweb/w");
+            } else {
+                shop.refuses(&["reject", "a"], "whose state is integrated");
+            }
+        });
+    }
+}
+
+#[test]
+fn the_test_command() {
+    let shop = diverged(Shop::new());
+    let mut killed = begin_test(&shop);
+    killed.kill().unwrap();
+    killed.wait().unwrap();
+    // Its test ends, and passes, with nobody to hear of it.
+    shop.0.add(&[".worktrees/a.trial/go"]);
+    std::io::read_to_string(killed.stderr.take().unwrap()).unwrap();
+    assert_eq!((count(&shop, "tested"), shop.0.sh("head -1 list").as_str()), (0, "1\n"));
+
+    let again = begin_test(&shop);
+    shop.0.sh("test ! -e .worktrees/a.trial/go; touch .worktrees/a.trial/go");
+    assert!(again.wait_with_output().unwrap().status.success());
+    assert_eq!(shop.0.sh("git status -s; head -1 list; ls .worktrees"), "A\na\n");
+    assert_eq!((count(&shop, "tested"), count(&shop, "integrated")), (1, 1));
+}
+
+/// These only replace the task's record, so they are killed at each system call of that.
+#[test]
+fn accept_and_reject() {
+    for (verb, verdict) in [("accept", "accepted"), ("reject", "rejected")] {
+        let shop = diverged(Shop::new());
+        shop.task(1, &["integrate", "a", "--review"]);
+        shop.0.sh("cd ..; cp -a home saved");
+        for call in ["flock", "write", "fdatasync", "/^rename", "fsync"] {
+            shop.0.sh("cd ..; rm -r home; cp -a saved home");
+            let inject = format!("--inject={call}:signal=KILL");
+            let plain = shop.command(&["task", verb, "a"]);
+            let mut traced = Command::new("strace");
+            traced.args(["-o/dev/null", &inject]).arg(plain.get_program()).args(plain.get_args());
+            for (name, value) in plain.get_envs() {
+                match value {
+                    Some(value) => traced.env(name, value),
+                    None => traced.env_remove(name),
+                };
+            }
+            let ended = traced.current_dir(shop.0.root()).status().unwrap();
+            assert_eq!(ended.signal(), Some(9), "{verb} at {call}");
+            shop.task(0, &[verb, "a"]);
+            assert_eq!(count(&shop, verdict), 1, "{verb} at {call}");
+        }
+        shop.task(i32::from(verb == "reject"), &["integrate", "a"]);
+    }
 }

@@ -2,15 +2,8 @@
 
 use serde_json::json;
 
+use crate::after;
 use crate::shop::{Shop, writer};
-
-/// A project in which the task `a` has run `script`.
-fn after(script: &str) -> Shop {
-    let shop = Shop::new();
-    shop.task(0, &["start", "a", "--claim", "api/"]);
-    shop.0.sh(&format!("cd .worktrees/a; {script}"));
-    shop
-}
 
 #[test]
 fn only_the_commit_that_was_accepted_lands() {
@@ -161,4 +154,101 @@ fn commands_at_the_same_time_lose_nothing() {
     });
     let state = shop.0.sh("git status --porcelain; git branch; ls a b c d; git fsck --no-dangling");
     assert_eq!(state, "* main\na\nb\nc\nd\n");
+}
+
+#[test]
+fn links_land_as_links_and_no_name_of_a_repository_or_worktree_lands() {
+    let shop = after("ln -s ../../outside api/out; rm web/w; ln -s ../secrets/key web/w");
+    shop.task(0, &["integrate", "a"]);
+    assert_eq!(
+        shop.0.sh("git status -s; readlink api/out web/w"),
+        "../../outside\n../secrets/key\n"
+    );
+    // Git's index takes few of these names, but a tree takes all, and so does an index by force.
+    for name in [".git", ".GIT", ".worktrees", ".."] {
+        let stand_in = "-".repeat(name.len());
+        shop.0.sh(&format!(
+            r#"cd .worktrees/a; git reset -q --hard main
+            git update-index --add --cacheinfo 100644,$(git rev-parse :list),{stand_in}/config
+            python3 -c 'import hashlib, sys
+index = open(sys.argv[1], "r+b")
+body = index.read()[:-20].replace(b"{stand_in}/config", b"{name}/config")
+index.seek(0); index.write(body + hashlib.sha1(body).digest())' ../../.git/worktrees/a/index"#
+        ));
+        let rework = &shop.task(1, &["integrate", "a"])["rework"];
+        assert_eq!(rework["reason"], "forbidden");
+        assert_eq!(rework["files"], json!([format!("{name}/config")]));
+    }
+}
+
+#[test]
+fn a_task_starts_from_and_lands_on_the_target_that_is_named() {
+    let shop = Shop::new();
+    shop.0.sh("git checkout -qb next; echo N > list; git commit -qam next; git checkout -q main");
+    shop.refuses(&["start", "a", "--target", "none"], "none is not a branch");
+    shop.task(0, &["start", "a", "--target", "next"]);
+    shop.0.sh("echo A >> .worktrees/a/list; git worktree add -q ../linked next");
+    shop.refuses(&["integrate", "a"], "has the target checked out");
+    shop.0.sh("git worktree remove ../linked");
+    shop.task(0, &["integrate", "a"]);
+    let state = shop.0.sh("git status -s; git rev-list --count main; git show next:list");
+    assert_eq!(state, "1\nN\nA\n");
+}
+
+#[test]
+fn a_conflict_without_markers_needs_a_change_or_a_word() {
+    let shop = Shop::new();
+    shop.0.sh(r"printf '\0' | tee one.png two.png; git add -A; git commit -qm pictures");
+    for (id, script) in [("a", "rm api/a; echo A > web/w"), ("b", "echo B > api/a; rm web/w")] {
+        shop.task(0, &["start", id, "--allow-overlap"]);
+        shop.0.sh(&format!("cd .worktrees/{id}; printf {id} | tee -a one.png two.png; {script}"));
+    }
+    shop.task(0, &["integrate", "a"]);
+    shop.task(1, &["sync", "b"]);
+    let open = || shop.task(1, &["integrate", "b"])["rework"]["files"].clone();
+    assert_eq!(open(), json!(["api/a", "one.png", "two.png", "web/w"]));
+    // What a later merge does to a file is not the task's doing.
+    shop.0.sh("echo M > web/w; git commit -qam other");
+    shop.task(1, &["sync", "b"]);
+    shop.0.sh("cd .worktrees/b; printf a >> one.png; rm api/a");
+    assert_eq!(open(), json!(["two.png", "web/w"]));
+    shop.refuses(&["resolve", "b", "two.png", "list"], "list is not in conflict");
+    shop.task(0, &["resolve", "b", "./two.png"]);
+    assert_eq!(open(), json!(["web/w"]));
+    shop.task(0, &["resolve", "b", "web/w"]);
+    shop.task(0, &["integrate", "b"]);
+    assert_eq!(shop.0.sh("cat one.png two.png web/w; test ! -e api/a"), "\0ba\0bM\n");
+}
+
+#[test]
+fn the_target_s_attributes_say_how_files_merge() {
+    let shop = Shop::new();
+    shop.0.sh("echo 'a merge=union' > api/.gitattributes; echo 'list -merge' > .gitattributes
+        git add -A; git commit -qm attributes");
+    shop.task(0, &["start", "a"]);
+    shop.0.sh("echo M > api/a; sed -i s/5/M/ list; git commit -qam other
+        cd .worktrees/a; echo A > api/a; sed -i s/1/A/ list");
+    assert_eq!(shop.task(1, &["integrate", "a"])["rework"]["files"], json!(["list"]));
+}
+
+/// Cargo looks for a workspace and for settings in the folders above a package.
+#[test]
+fn cargo_builds_in_a_task_s_worktree_and_in_its_trial() {
+    let shop = Shop::new();
+    shop.0.sh(r#"printf '[package]\nname = "shop"\nedition = "2021"\n' > Cargo.toml
+        mkdir src .cargo; echo 'term.quiet = true' > .cargo/config.toml
+        echo 'fn main() {}' > src/main.rs; echo /target >> .gitignore
+        git add -A; git commit -qm cargo"#);
+    let tools = std::path::Path::new(env!("CARGO")).parent().unwrap();
+    let host = format!("[host]\nread = ['{}']\n", tools.parent().unwrap().display());
+    std::fs::write(shop.0.path("fs-agent.toml"), shop.read("fs-agent.toml") + &host).unwrap();
+    assert!(shop.command(&["policy", "approve"]).output().unwrap().status.success());
+    let prints = format!(
+        "unset CARGO_TARGET_DIR; test $(PATH={}:$PATH cargo run --offline) = 42",
+        tools.display()
+    );
+    shop.task(0, &["start", "a"]);
+    shop.work("a", &format!(r#"echo 'fn main() {{ print!("42") }}' > src/main.rs; {prints}"#));
+    let landed = shop.task(0, &["integrate", "a", "--test", &prints]);
+    assert_eq!(landed["candidate"]["files"], json!(["Cargo.lock", "src/main.rs"]));
 }
