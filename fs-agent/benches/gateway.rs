@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use fs_agent::confinement::{Confinement, Terms};
@@ -14,6 +14,7 @@ use fs_agent::gateway::{Act, Check, Gateway};
 use fs_agent::layout::Layout;
 use fs_agent::policy::Policy;
 use fs_agent::protocol::{Batch, CHECKS_MAX, Request};
+use rustix::time::{ClockId, clock_gettime};
 
 fn main() -> Result<()> {
     let policy = std::env::args().nth(1).context("name a JSON policy that denies `**/*.pem`")?;
@@ -41,24 +42,34 @@ fn main() -> Result<()> {
     let line = serde_json::to_string(&Request::Check(Batch { run: None, checks }))? + "\n";
     report("With JSON over a socket pair", || {
         let (mut near, far) = UnixStream::pair()?;
-        let mut received = String::new();
+        let mut received = Vec::new();
         std::thread::scope(|scope| {
             scope.spawn(|| near.write_all(line.as_bytes()));
-            BufReader::with_capacity(1 << 18, far).read_line(&mut received)
+            BufReader::with_capacity(1 << 18, far).read_until(b'\n', &mut received)
         })?;
-        let Request::Check(batch) = serde_json::from_str(&received)? else { bail!("not a batch") };
+        // The daemon goes through a request once for its version.
+        serde_json::from_slice::<serde::de::IgnoredAny>(&received)?;
+        let Request::Check(batch) = serde_json::from_slice(&received)? else {
+            bail!("not a batch")
+        };
         check(&batch.checks)
     })
 }
 
-/// Prints the best of several batches.
+/// Prints the best of several batches, by the clock and by the time of all threads together. The
+/// second depends on neither the number of cores nor their other work.
 fn report(what: &str, batch: impl Fn() -> Result<()>) -> Result<()> {
-    let mut best = f64::MAX;
+    let spent = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime));
+    let (mut clock, mut processor) = (Duration::MAX, Duration::MAX);
     for _ in 0..15 {
-        let start = Instant::now();
+        let (start, before) = (Instant::now(), spent()?);
         batch()?;
-        best = best.min(start.elapsed().as_secs_f64());
+        clock = clock.min(start.elapsed());
+        processor = processor.min(spent()?.saturating_sub(before));
     }
-    println!("{what}, paths a second: {:.0}", f64::from(u32::try_from(CHECKS_MAX)?) / best);
+    let paths = f64::from(u32::try_from(CHECKS_MAX)?);
+    for (unit, best) in [("second", clock), ("second of processor time", processor)] {
+        println!("{what}, paths a {unit}: {:.0}", paths / best.as_secs_f64());
+    }
     Ok(())
 }

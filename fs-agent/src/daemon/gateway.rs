@@ -14,7 +14,7 @@ use super::describe::Mounted;
 use super::run::{Kind, Member};
 use super::service::{Service, Session};
 use crate::events::{Context, Event, Label};
-use crate::gateway::{Asker, Gateway, Rules};
+use crate::gateway::{Asker, BUDGET, Gateway, OVER_BUDGET, Rules, Stop};
 use crate::layout::Layout;
 use crate::protocol::{
     Batch, CHECKS_MAX, Checked, Code, Failure, Listed, Listing, Open, Opened, Standing,
@@ -39,14 +39,22 @@ impl Service {
                 "check {index} has the wrong number of paths: links and moves take two, others one"
             )));
         }
-        let check = |gateway: &Gateway| Checked { failed: gateway.check(&request.checks) };
-        self.with_gateway(session, request.run.as_ref(), check)
+        let check = |gateway: &Gateway| gateway.check(&request.checks);
+        let failed = self.with_gateway(session, request.run.as_ref(), check)?;
+        // The budget never comes back, so it shows in the last.
+        failed
+            .last()
+            .map_or(Ok(()), |last| within_budget(&last.stop, "send fewer checks at once"))?;
+        Ok(Checked { failed })
     }
 
     pub fn list(&self, session: &Session, request: &Listing) -> Result<Listed, Failure> {
-        self.with_gateway(session, request.run.as_ref(), |gateway| {
-            gateway.list(&request.path.0).map_or_else(Listed::Failed, Listed::Entries)
-        })
+        let list = |gateway: &Gateway| gateway.list(&request.path.0);
+        match self.with_gateway(session, request.run.as_ref(), list)? {
+            Ok(entries) => Ok(Listed::Entries(entries)),
+            Err(stop) => within_budget(&stop, "the folder's links take too long to follow")
+                .map(|()| Listed::Failed(stop)),
+        }
     }
 
     /// Leaves the descriptor in the session, to be sent with the answer.
@@ -157,6 +165,11 @@ impl Service {
         let confinement = self.compiler.of(member)?;
         Ok(Rules { confinement, layout, context: context.clone(), is_revoked: *is_revoked })
     }
+}
+
+fn within_budget(stop: &Stop, advice: &str) -> Result<(), Failure> {
+    let spent = || Code::Limit.saying(format!("a request may take {BUDGET:?}; {advice}"));
+    if stop.errno == OVER_BUDGET.raw_os_error() { Err(spent()) } else { Ok(()) }
 }
 
 /// The caller's name and umask.

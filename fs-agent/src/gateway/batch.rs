@@ -5,18 +5,21 @@
 //! does not show to be allowed is then put to the resolver by itself.
 
 use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::mem::MaybeUninit;
 use std::num::NonZeroUsize;
 use std::thread;
+use std::time::Instant;
 
 use bstr::ByteSlice;
 use fs_common::rules::Operation;
+use rustc_hash::FxBuildHasher;
 use rustix::fs::{FileType, Mode, OFlags, RawDir, RenameFlags};
 use rustix::io::{Errno, Result};
 
 use super::files::how;
 use super::visit::Visit;
-use super::{Act, Check, Failed, Gateway};
+use super::{Act, BUDGET, Check, Failed, Gateway, OVER_BUDGET};
 use crate::resolve::{ALLOWED, Found, Manner, Proxy};
 
 /// Fewer names than this are looked up faster than their folder is listed.
@@ -27,14 +30,18 @@ const ENTRIES_PER_NAME: usize = 16;
 const SHARE_MIN: usize = 2048;
 const THREADS_MAX: usize = 4;
 
+/// A name after its hash, which settles nearly every comparison.
+type Key<'a> = (u64, &'a [u8]);
 /// The last name of an open, what is done to it, and its place in the batch.
-type Wanted<'a> = (&'a [u8], Operation, usize);
+type Wanted<'a> = (Key<'a>, Operation, usize);
 
 impl Gateway<'_> {
     /// The checks that the policy refuses or whose paths are wrong for them, in order. Each is
     /// judged on the disk as it is, which stays unchanged. File modes are not looked at. A check
-    /// that is not [complete](Check::is_complete) fails with `EINVAL`.
+    /// that is not [complete](Check::is_complete) fails with `EINVAL`, and one that was not reached
+    /// within the [`BUDGET`] with `ETIME`.
     pub fn check(&self, checks: &[Check]) -> Vec<Failed> {
+        let deadline = Instant::now() + BUDGET;
         let mut allowed = vec![false; checks.len()];
         let threads = match checks.len() / SHARE_MIN {
             0 | 1 => 1,
@@ -46,15 +53,23 @@ impl Gateway<'_> {
             let own = shares.next();
             for (checks, allowed) in shares {
                 // Without the thread its share is only judged more slowly.
-                _ = thread::Builder::new().spawn_scoped(scope, || self.sift(checks, allowed));
+                _ = thread::Builder::new()
+                    .spawn_scoped(scope, || self.sift(checks, allowed, deadline));
             }
             if let Some((checks, allowed)) = own {
-                self.sift(checks, allowed);
+                self.sift(checks, allowed, deadline);
             }
         });
         let visit = Visit::new(self, Manner::Asks);
         let rest = checks.iter().enumerate().filter(|&(index, _)| !allowed[index]);
-        let failed = rest.filter_map(|(index, check)| match self.ask(visit.proxy(), check) {
+        let ask = |check| {
+            if Instant::now() < deadline {
+                self.ask(visit.proxy(), check)
+            } else {
+                Err(OVER_BUDGET)
+            }
+        };
+        let failed = rest.filter_map(|(index, check)| match ask(check) {
             Ok(()) | Err(ALLOWED) => None,
             Err(errno) => Some(Failed { index, stop: visit.stop(errno) }),
         });
@@ -62,7 +77,7 @@ impl Gateway<'_> {
     }
 
     /// Marks the opens that their folders' listings show to be allowed.
-    fn sift(&self, checks: &[Check], allowed: &mut [bool]) {
+    fn sift(&self, checks: &[Check], allowed: &mut [bool], deadline: Instant) {
         let opens = checks.iter().enumerate().filter_map(|(index, check)| {
             let operation = match check.0 {
                 Act::Read => Operation::Read,
@@ -72,7 +87,7 @@ impl Gateway<'_> {
             let path = check.1.0.as_slice();
             let (folder, name) = path.split_at(path.rfind_byte(b'/').map_or(0, |at| at + 1));
             let is_plain = path.len() < fs_common::PATH_MAX && !matches!(name, b"" | b"." | b"..");
-            (is_plain && check.2.is_none()).then_some((folder, (name, operation, index)))
+            (is_plain && check.2.is_none()).then_some((folder, (key(name), operation, index)))
         });
         let (mut numbers, mut folders) = (HashMap::new(), Vec::<(&[u8], Vec<Wanted>)>::new());
         let mut latest = 0;
@@ -88,7 +103,8 @@ impl Gateway<'_> {
         }
         let visit = Visit::unrecorded(self);
         let Ok(root) = visit.proxy().find(self.at(b"."), true) else { return };
-        for (folder, wanted) in folders.into_iter().filter(|it| it.1.len() >= NAMES_MIN) {
+        let crowded = folders.into_iter().filter(|it| it.1.len() >= NAMES_MIN);
+        for (folder, wanted) in crowded.take_while(|_| Instant::now() < deadline) {
             if let Ok(folder) = visit.proxy().find_in(&root, &[folder, b"."].concat()) {
                 sift_folder(visit.proxy(), &folder, wanted, allowed);
             }
@@ -131,9 +147,13 @@ impl Gateway<'_> {
     }
 }
 
+fn key(name: &[u8]) -> Key<'_> {
+    (FxBuildHasher.hash_one(name), name)
+}
+
 fn sift_folder(proxy: Proxy, folder: &Found, mut wanted: Vec<Wanted>, allowed: &mut [bool]) {
     let Some(glance) = proxy.glance(folder) else { return };
-    wanted.retain(|&(name, operation, _)| glance.grants(operation, name));
+    wanted.retain(|&((_, name), operation, _)| glance.grants(operation, name));
     if wanted.is_empty() {
         return;
     }
@@ -144,7 +164,7 @@ fn sift_folder(proxy: Proxy, folder: &Found, mut wanted: Vec<Wanted>, allowed: &
     let (mut listing, mut missing) = (RawDir::new(listing, &mut buffer), wanted.len());
     for _ in 0..wanted.len() * ENTRIES_PER_NAME {
         let Some(Ok(entry)) = listing.next() else { return };
-        let found = entry.file_name().to_bytes();
+        let found = key(entry.file_name().to_bytes());
         let from = wanted.partition_point(|&(name, ..)| name < found);
         for &(_, operation, index) in wanted[from..].iter().take_while(|it| it.0 == found) {
             allowed[index] = entry.file_type().is_file()

@@ -1,17 +1,18 @@
 //! Opening a file and listing a folder.
 
 use std::fs::File;
+use std::time::Instant;
 
 use fs_common::rules::Operation;
-use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{AtFlags, Dir, DirEntry, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use super::visit::Visit;
-use super::{Entry, Flag, Gateway, Kind, Stop};
+use super::{BUDGET, Entry, Flag, Gateway, Kind, OVER_BUDGET, Stop};
 use crate::resolve::{Found, How, Manner};
 use crate::text::Bytes;
 
-/// The most entries that a listing may have.
+/// The most entries that a listed folder may have, whether or not the run may read them.
 pub const ENTRIES_MAX: usize = 250_000;
 
 impl Gateway<'_> {
@@ -43,7 +44,7 @@ impl Gateway<'_> {
     /// or its target is refused. Leaving an entry out is not journaled.
     ///
     /// # Errors
-    /// As listing would in the run, and `EFBIG` past [`ENTRIES_MAX`].
+    /// As listing would in the run, `EFBIG` past [`ENTRIES_MAX`], and `ETIME` past the [`BUDGET`].
     pub fn list(&self, path: &[u8]) -> Result<Vec<Entry>, Stop> {
         let visit = Visit::new(self, Manner::OpensFiles);
         let list = || {
@@ -54,7 +55,7 @@ impl Gateway<'_> {
     }
 
     fn readable(&self, folder: &Found, listing: Dir) -> Result<Vec<Entry>, Errno> {
-        let visit = Visit::unrecorded(self);
+        let (visit, deadline) = (Visit::unrecorded(self), Instant::now() + BUDGET);
         let (proxy, mut entries) = (visit.proxy(), Vec::new());
         let glance = proxy.glance(folder);
         let is_readable = |name: &[u8], kind| match &glance {
@@ -66,8 +67,14 @@ impl Gateway<'_> {
                     && proxy.allows(Operation::Read, folder, name)
             }
         };
-        for entry in listing {
+        let is_dots = |entry: &DirEntry| matches!(entry.file_name().to_bytes(), b"." | b"..");
+        for (count, entry) in listing.filter(|it| !it.as_ref().is_ok_and(is_dots)).enumerate() {
             let entry = entry?;
+            if count == ENTRIES_MAX {
+                return Err(Errno::FBIG);
+            } else if Instant::now() >= deadline {
+                return Err(OVER_BUDGET);
+            }
             let name = entry.file_name().to_bytes();
             let kind = match entry.file_type() {
                 FileType::Unknown => rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)
@@ -78,11 +85,8 @@ impl Gateway<'_> {
                 Err(Errno::NOENT) => continue,
                 other => kind_of(other?),
             };
-            if !matches!(name, b"." | b"..") && is_readable(name, kind) {
+            if is_readable(name, kind) {
                 entries.push(Entry { name: Bytes(name.into()), kind });
-            }
-            if entries.len() > ENTRIES_MAX {
-                return Err(Errno::FBIG);
             }
         }
         entries.sort_unstable_by(|a, b| a.name.0.cmp(&b.name.0));

@@ -34,9 +34,11 @@ mod visit;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bstr::BString;
 use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 
 pub use self::files::ENTRIES_MAX;
 pub use self::question::{Act, Check, Entry, Failed, Flag, Kind, Stop};
@@ -44,6 +46,12 @@ use crate::confinement::Confinement;
 use crate::events::{Context, Event};
 use crate::layout::Layout;
 use crate::resolve::{Location, Reach, Resolver, Ward};
+
+/// How long a batch or a listing may take. A run can lay links that make each path thousands of
+/// times dearer than an ordinary one.
+pub const BUDGET: Duration = Duration::from_secs(5);
+/// The error of whatever was left undone when the [`BUDGET`] ran out.
+pub const OVER_BUDGET: Errno = Errno::TIME;
 
 /// Takes the events of the run at an index.
 type Journal<'a> = Box<dyn Fn(usize, Vec<Event>) + Send + Sync + 'a>;

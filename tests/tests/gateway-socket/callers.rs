@@ -141,7 +141,8 @@ fn only_a_controller_or_the_run_itself_may_ask() {
 fn the_runs_around_a_run_hold_it_as_they_stand_now() {
     let project = Project::with(&["sub/outer", "sub/inner", "sub/later", "sub/free"]);
     let mut outer = Way::new(&project, &json!({"deny": ["sub/outer"]}));
-    let mut inner = Way::within(&outer.cgroup, &project.path("sub"), &json!({"deny": ["inner"]}));
+    let mut inner =
+        Way::within(&outer.cgroup, &project.path("sub"), &json!({"deny": ["inner"]}), None);
     let mut refused = || {
         let checks = ["outer", "inner", "later", "free"].map(|path| Check::new(Act::Read, path));
         let failed = inner.check(checks.into());
@@ -188,4 +189,17 @@ fn a_run_is_told_its_own_rules_and_latest_refusals() {
         );
     }
     run.end();
+}
+
+#[test]
+fn a_request_ends_with_its_budget() {
+    let (project, checks) = crate::cases::maze();
+    let Way { client, run, .. } = &mut Way::new(&project, &json!({"deny": ["secret"]}));
+    let batch = client.check(Some(run), checks).map(drop);
+    for answer in [batch, client.list(Some(run), b"maze").map(drop)] {
+        let Err(ClientError::Refused(failure)) = answer else { panic!("{answer:?}") };
+        assert_eq!(failure.code, Code::Limit);
+        assert!(failure.message.starts_with("a request may take 5s"), "{failure:?}");
+    }
+    assert_eq!(client.check(Some(run), vec![Check::new(Act::Read, "39/file")]).unwrap(), []);
 }

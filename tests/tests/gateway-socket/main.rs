@@ -58,13 +58,13 @@ struct Way {
 
 impl Way {
     /// The run's cgroup is inside the cgroup `above`.
-    fn within(above: &str, workspace: &Path, policy: &Value) -> Self {
+    fn within(above: &str, workspace: &Path, policy: &Value, task: Option<&str>) -> Self {
         let (client, run) = (Client::connect(&SOCKET).unwrap(), Label::random());
         let cgroup = format!("{above}/{}", run.as_str());
         fs::create_dir(format!("/sys/fs/cgroup{cgroup}")).unwrap();
         let params = json!({
             "target": {"cgroup": cgroup}, "workspace": workspace, "policy": policy,
-            "context": {"run": run},
+            "context": {"run": run, "task": task},
         });
         let mut way = Self { client, run, cgroup };
         way.ask("register", &params);
@@ -78,8 +78,8 @@ impl Way {
 }
 
 impl door::Door for Way {
-    fn new(project: &Project, policy: &Value) -> Self {
-        Self::within("", project.root(), policy)
+    fn for_task(project: &Project, policy: &Value, task: Option<&str>) -> Self {
+        Self::within("", project.root(), policy, task)
     }
 
     fn check(&mut self, checks: Vec<Check>) -> Vec<Failed> {

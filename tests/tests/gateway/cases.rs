@@ -10,7 +10,7 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde_json::json;
 
 use crate::Way;
-use crate::door::{Door, errno, trial};
+use crate::door::{Door, errno, trial, trial_at};
 
 cases!(conformance, crate::door::trial::<crate::Way>);
 
@@ -173,4 +173,66 @@ fn links_that_are_swapped_during_opens_never_yield_a_denied_file() {
     let events = door.events();
     let mut refusals = events.iter().filter(|event| event.is("denied"));
     assert!(refusals.all(|event| event.text("path") == Some("secret/file")));
+}
+
+fn with_worktrees() -> (Project, serde_json::Value) {
+    let project = Project::with(&["file", ".git/config", ".git/refs/heads/agent/", "secrets/key"]);
+    for task in ["a", "b"] {
+        let names = ["file", "ci/job", "secrets/key", "key -> secrets/key", "top -> ../../file"];
+        project.add(&names.map(|name| format!(".worktrees/{task}/{name}")));
+    }
+    (project, json!({"deny": ["secrets/**"], "protect": ["ci/**"]}))
+}
+
+fn names(door: &mut Way, path: &str) -> String {
+    let names: Vec<_> = door.list(path).unwrap().iter().map(|it| it.name.0.to_string()).collect();
+    names.join(" ")
+}
+
+#[test]
+fn the_policy_holds_at_the_root_of_each_worktree() {
+    let (project, policy) = with_worktrees();
+    let mut trial = trial::<Way>(&project, &policy);
+    for path in [".worktrees/a/secrets/key", ".worktrees/a/key"] {
+        trial.refuses(Op::read(path), denied("read", ".worktrees/a/secrets/key"));
+    }
+    trial.refuses(Op::write(".worktrees/b/ci/job"), denied("write", ".worktrees/b/ci/job"));
+    trial.allows(Op::read(".worktrees/b/ci/job"));
+    trial.allows(Op::read(".worktrees/a/top"));
+    let found = names(&mut trial.subject.door, ".worktrees/a");
+    trial.same(found, "ci file top");
+    trial.finish();
+}
+
+#[test]
+fn a_task_is_kept_to_its_worktree() {
+    let (project, policy) = with_worktrees();
+    let mut trial = trial_at(Way::for_task(&project, &policy, Some("a")), &project);
+    trial.allows(Op::read(".worktrees/a/file"));
+    trial.changes(Op::create(".worktrees/a/new"));
+    trial.changes(Op::create(".git/refs/heads/agent/a"));
+    for path in ["file", ".worktrees/b/file", ".worktrees/a/secrets/key"] {
+        trial.refuses(Op::read(path), denied("read", path));
+    }
+    trial.refuses(Op::read(".worktrees/a/top"), denied("read", "file"));
+    for path in [".git/refs/heads/agent/b", ".git/hooks", ".worktrees/b/new"] {
+        trial.refuses(Op::create(path), denied("create", path));
+    }
+    trial.refuses(Op::unlink(".git/config"), denied("unlink", ".git/config"));
+    let found = names(&mut trial.subject.door, ".worktrees/a");
+    trial.same(found, "ci file new");
+    trial.finish();
+}
+
+/// A folder `maze` of links that each take some 60,000 steps, and a batch through them that would
+/// take hours, with a quick check at either end.
+pub fn maze() -> (Project, Vec<Check>) {
+    let project = Project::with(&["d/", "39/file"]);
+    let detour = "d/../".repeat(800);
+    let chain = (0..39).map(|link| format!("{link} -> {detour}{}", link + 1));
+    let doors = (0..2000).map(|link| format!("maze/{link} -> ../0"));
+    project.add(&chain.chain(doors).collect::<Vec<_>>());
+    let slow = (0..90_000).map(|check| format!("maze/{}/file", check / 3 % 2000));
+    let paths = ["39/file".into()].into_iter().chain(slow).chain(["39/none".into()]);
+    (project, paths.map(|path| Check::new(Act::Read, path)).collect())
 }

@@ -8,7 +8,11 @@ use serde_json::Value;
 
 /// A way to reach the gateway of one run.
 pub trait Door: Sized {
-    fn new(project: &Project, policy: &Value) -> Self;
+    /// The run is that of `task`, if there is one.
+    fn for_task(project: &Project, policy: &Value, task: Option<&str>) -> Self;
+    fn new(project: &Project, policy: &Value) -> Self {
+        Self::for_task(project, policy, None)
+    }
     fn check(&mut self, checks: Vec<Check>) -> Vec<Failed>;
     fn list(&mut self, path: &str) -> Result<Vec<Entry>, Stop>;
     fn open(&mut self, path: &[u8], flags: &[Flag]) -> Result<File, Stop>;
@@ -23,7 +27,11 @@ pub struct Tool<D> {
 }
 
 pub fn trial<D: Door>(project: &Project, policy: &Value) -> Trial<Tool<D>> {
-    Trial::new(Tool { door: D::new(project, policy), hands: project.unconfined() }, project)
+    trial_at(D::new(project, policy), project)
+}
+
+pub fn trial_at<D: Door>(door: D, project: &Project) -> Trial<Tool<D>> {
+    Trial::new(Tool { door, hands: project.unconfined() }, project)
 }
 
 pub fn errno(stop: &Stop) -> Errno {
