@@ -1,9 +1,11 @@
-# Gives Temporality's kernel the daemon's socket. Put this beside its docker-compose.yml, and see
-# docs/temporality.md for the daemon's settings and for what the kernel must do with the socket.
+# Gives Temporality's kernel the daemon's socket and the launcher. Put this beside its
+# docker-compose.yml. The kernel must then, as docs/temporality.md has it in full:
+#   1. register every container before its first command;
+#   2. fail closed: on an error or no answer, remove the container and fail the command;
+#   3. skip the launcher only when the answer's backend is "bpf".
 services:
   agent-kernel:
     environment:
-      # Only a host without BPF-LSM uses it.
       KERNEL_SANDBOX_LAUNCHER: /usr/local/bin/fs-agent
     volumes:
       # The folder, not the socket: a socket that is made anew would not show in the container.

@@ -187,6 +187,12 @@ impl Cgroups {
         }
     }
 
+    /// The cgroups directly inside one.
+    pub fn children(&self, name: &CgroupName) -> Vec<CgroupName> {
+        let folders = folders_in(&self.path(name));
+        folders.filter_map(|folder| Some(name.child(folder.file_name()?.to_str()?))).collect()
+    }
+
     /// A process in a cgroup or in one inside it.
     pub fn any_process(&self, name: &CgroupName) -> Option<u32> {
         subtree(self.path(name)).iter().find_map(|folder| {
@@ -210,12 +216,15 @@ fn subtree(top: PathBuf) -> Vec<PathBuf> {
     let mut folders = vec![top];
     let mut next = 0;
     while let Some(folder) = folders.get(next) {
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        let inner = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        folders.extend(inner.map(|entry| entry.path()));
+        folders.extend(folders_in(folder));
         next += 1;
     }
     folders
+}
+
+fn folders_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|it| it.path())
 }
 
 #[cfg(test)]

@@ -153,8 +153,11 @@ pub struct Scope {
     pub lost_changes: u32,
     /// The bit at [`filter_bit`] is set for every anchor, which spares most folders a look-up.
     pub filter: [u8; 256],
+    /// With [`Scope::STARTS_CONTAINERS`], the root of the mount that holds the workspace. While it is
+    /// half written, no container starts.
+    pub holder: InodeId,
     /// Brings the size to a power of two, so that a slot is found with a shift.
-    pub padding: [u8; 72],
+    pub padding: [u8; 48],
 }
 
 impl Scope {
@@ -166,6 +169,8 @@ impl Scope {
     pub const MAY_FOLD: u32 = 1 << 2;
     /// Nothing is recorded.
     pub const SILENT: u32 = 1 << 3;
+    /// A runtime may mount in the workspace, and its mounts are checked before it enters them.
+    pub const STARTS_CONTAINERS: u32 = 1 << 4;
 }
 
 const _: () = assert!(size_of::<Scope>() == 512);

@@ -129,6 +129,8 @@ vocabulary! {
         Unstable = "unstable",
         /// The path or the caller's arguments could not be read.
         Unreadable = "unreadable",
+        /// A container was about to start without the workspace, or with an unknown mount in it.
+        OtherWorkspace = "other_workspace",
     }
 }
 

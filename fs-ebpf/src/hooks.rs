@@ -7,10 +7,10 @@ use fs_common::ioctl;
 use fs_common::rules::{Kind, Operation};
 
 use crate::kernel::{
-    Attributes, Dentry, Direct, File, Path, Sock, Task, argument, nullable_argument,
+    Attributes, Dentry, Direct, File, Mount, Path, Sock, Task, argument, nullable_argument,
 };
 use crate::request::Request;
-use crate::{check, folders};
+use crate::{check, folders, pivot};
 
 /// Whether `inode_setattr` has an idmap before its other arguments, as it does from Linux 6.9.
 #[unsafe(no_mangle)]
@@ -21,6 +21,7 @@ const PTRACE_MODE_NOAUDIT: u64 = 1 << 2;
 const LSM_PRLIMIT_WRITE: u64 = 1 << 1;
 const MS_REMOUNT: u64 = 1 << 5;
 const MS_BIND: u64 = 1 << 12;
+const MS_MOVE: u64 = 1 << 13;
 const MS_PROPAGATION: u64 = 0xf << 17;
 
 #[inline(always)]
@@ -103,8 +104,16 @@ hooks! {
     sb_mount(hook) => check::rare(Operation::Mount, |request| {
         let flags = argument::<3>(hook);
         let propagates = flags & MS_BIND == 0 && flags & MS_PROPAGATION != 0;
-        request.on(Path(argument::<1>(hook)).dentry());
+        let point = Path(argument::<1>(hook)).dentry().probed();
+        request.on(point);
+        // A runtime that cannot pivot moves the new root over the old, and names it only in text.
+        let is_over_root = flags & MS_MOVE != 0 && point.parent().address() == point.address();
+        request.set_astray(is_over_root && pivot::is_astray(Mount::NONE));
         !((flags & MS_REMOUNT != 0 || propagates) && Task::current().is_host_root())
+    });
+    sb_pivotroot(hook) => check::rare(Operation::Mount, |request| {
+        request.set_astray(pivot::is_astray(Mount::of(argument::<1>(hook))));
+        request.is_astray()
     });
     move_mount(hook) => check::rare_path(Operation::Mount, Path(argument::<1>(hook)).dentry());
     // A new filesystem is usable through its descriptor without ever being attached.

@@ -100,8 +100,13 @@ global! {
 fn verdict(request: &Request, operation: Operation, scope: &Scope) -> Result<(), (Reason, Side)> {
     let ([source, target], dentry) = (&request.found, request.dentries[0]);
     match operation {
-        // A runtime sets up a container's mounts. One inside the workspace would have no anchor.
-        Operation::Mount if source.area == Area::OUTSIDE && Task::current().is_host_root() => {
+        Operation::Mount if request.is_astray() => Err((Reason::OtherWorkspace, Side::Source)),
+        // A runtime sets up a container's mounts. One inside the workspace needs an anchor, which
+        // can be looked for only once it has been made.
+        Operation::Mount
+            if (source.area == Area::OUTSIDE || scope.flags & Scope::STARTS_CONTAINERS != 0)
+                && Task::current().is_host_root() =>
+        {
             Ok(())
         }
         Operation::Connect if dentry.address() == 0 && scope.flags & Scope::GOVERNS_HOST != 0 => {

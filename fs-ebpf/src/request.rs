@@ -28,6 +28,8 @@ pub struct Request {
 const SILENT: u16 = 1;
 /// An allowed change is recorded.
 const ANNOUNCED: u16 = 1 << 1;
+/// It would start a container with the wrong mounts.
+const ASTRAY: u16 = 1 << 2;
 
 impl Request {
     #[inline(always)]
@@ -50,6 +52,16 @@ impl Request {
     #[inline(always)]
     pub fn set_silent(&mut self, silent: bool) {
         self.flags |= if silent { SILENT } else { 0 };
+    }
+
+    #[inline(always)]
+    pub fn set_astray(&mut self, astray: bool) {
+        self.flags |= if astray { ASTRAY } else { 0 };
+    }
+
+    #[inline(always)]
+    pub fn is_astray(&self) -> bool {
+        self.flags & ASTRAY != 0
     }
 
     #[inline(always)]

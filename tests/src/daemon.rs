@@ -18,6 +18,8 @@ pub const SOCKET: &str = "/run/fs-agent/agent.sock";
 pub const STDERR: &str = "/run/daemon.log";
 /// Not a measure of speed: emulated guests share the machine.
 const PATIENCE: Duration = Duration::from_mins(5);
+/// The shortest time between two looks.
+const PAUSE: Duration = Duration::from_millis(100);
 
 /// A host has one daemon, so tests take turns with it.
 static PROCESS: Mutex<Option<Child>> = Mutex::new(None);
@@ -64,10 +66,14 @@ impl Daemon {
         child.wait().unwrap();
     }
 
+    /// Its process.
+    pub fn pid(&self) -> u32 {
+        self.0.as_ref().unwrap().id()
+    }
+
     /// Its resident memory, in bytes.
     pub fn memory(&self) -> u64 {
-        let status =
-            fs::read_to_string(format!("/proc/{}/status", self.0.as_ref().unwrap().id())).unwrap();
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
         let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
         line.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
     }
@@ -143,7 +149,7 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
         assert!(start.elapsed() < PATIENCE, "never true: {what}");
-        std::thread::sleep(Duration::from_millis(100));
+        std::thread::sleep((start.elapsed() / 4).clamp(PAUSE, 10 * PAUSE));
     }
 }
 

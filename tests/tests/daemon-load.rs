@@ -1,12 +1,12 @@
 //! The daemon under BPF-LSM, at scale and through crashes.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 
 use fs_tests::daemon::{Cgroup, Connection, Daemon, SOCKET, ask, eventually, logged, metric};
 use fs_tests::{Errno, Project, call};
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// Reads `.env` until it has tried `argv[1]` times or `stop` exists, then prints how often it was
 /// refused and how often not.
@@ -104,33 +104,54 @@ fn a_full_ring_is_counted_and_keeps_room_for_a_quiet_run() {
     let (recorded, lost) = accounted("noisy");
     assert!(recorded > 0 && lost > 0 && recorded + lost == 25_000, "{recorded} and {lost}");
     assert_eq!(accounted("quiet"), (1, 0));
+
+    // These take the ring round its end.
+    let again = registered("round", &project);
+    assert_eq!(refusals(reader(&again, &project, "25000", "0.01")), 25_000);
+    ask("release", &json!({"run": "round"})).unwrap();
+    let (recorded, lost) = accounted("round");
+    assert_eq!(recorded + lost, 25_000);
+    let is_whole =
+        |event: &Value| event["type"] != "filesystem.denied" || event["data"]["path"] == ".env";
+    assert!(logged("round").iter().all(is_whole));
 }
 
 #[test]
-#[ignore = "known gap: the daemon takes about 210 MB"]
+#[ignore = "takes minutes under emulation"]
 fn ten_thousand_runs_fit_in_100_mb_and_are_all_reclaimed() {
-    let (daemon, project) = (Daemon::get(), Project::with(&[".env", "a"]));
+    let daemon = Daemon::get();
+    let projects: Vec<_> = (0..100).map(|_| Project::with(&[".env", "a"])).collect();
     let is_clear = || ["runs", "scopes", "table_bytes"].map(metric) == [0; 3];
     eventually("earlier runs are gone", is_clear);
-    let (mut connection, policy) = (Connection::to(SOCKET), json!({"deny": ["**/.env"]}));
-    let cgroups: Vec<_> =
-        (0..10_000).map(|number| Cgroup::new(&format!("/many-{number}"))).collect();
-    for cgroup in &cgroups {
-        connection
-            .ask("register", &cgroup.registration(&cgroup.0[1..], &project, &policy))
-            .unwrap();
-    }
+    let register = |first: usize| {
+        let (mut connection, policy) = (Connection::to(SOCKET), json!({"deny": ["**/.env"]}));
+        let one = |number: usize| {
+            let cgroup = Cgroup::new(&format!("/many-{number}"));
+            let request = cgroup.registration(&cgroup.0[1..], &projects[number / 100], &policy);
+            connection.ask("register", &request).unwrap();
+            cgroup
+        };
+        (first..first + 2500).map(one).collect::<Vec<_>>()
+    };
+    let cgroups: Vec<_> = std::thread::scope(|scope| {
+        let clients = [0, 2500, 5000, 7500].map(|first| scope.spawn(move || register(first)));
+        clients.into_iter().flat_map(|client| client.join().unwrap()).collect()
+    });
     assert_eq!(["runs", "scopes"].map(metric), [10_000; 2]);
-    println!("{} bytes of memory", daemon.memory());
-    assert!(daemon.memory() < 100_000_000);
-    for cgroup in cgroups.iter().step_by(3333) {
-        let mut inside = cgroup.probe(&project);
+    let full = daemon.memory();
+    // Past the harness, which keeps what a passing test prints.
+    writeln!(std::io::stdout(), "10,000 runs: {full} bytes resident").unwrap();
+    assert!(full < 100_000_000);
+    for (number, cgroup) in cgroups.iter().enumerate().step_by(3333) {
+        let mut inside = cgroup.probe(&projects[number / 100]);
         let [denied, plain] =
             [".env", "a"].map(|path| inside.call(&call!(SYS_openat, libc::AT_FDCWD, path, 0)));
         assert_eq!((denied, plain.is_ok()), (Err(Errno::ACCESS), true));
     }
     drop(cgroups);
     eventually("everything is reclaimed", is_clear);
+    eventually("the memory is given back", || daemon.memory() < full - 10_000_000);
+    writeln!(std::io::stdout(), "afterwards: {} bytes resident", daemon.memory()).unwrap();
 }
 
 #[test]

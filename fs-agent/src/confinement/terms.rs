@@ -289,9 +289,9 @@ impl Terms {
         self.clauses.push(Clause::new(Effect::Protect, paths::literal(place), source));
     }
 
-    /// Closes `place`, where another folder that is put in the workspace's stead would be found.
-    pub fn close_successor(&mut self, place: &Place) {
-        let source = "the workspace has been replaced".into();
+    /// Closes `place` for the reason `why`. It does not count in the version.
+    pub fn close(&mut self, place: &Place, why: &str) {
+        let source = why.into();
         self.clauses.push(Clause::new(Effect::Lost, paths::literal(place), source));
     }
 

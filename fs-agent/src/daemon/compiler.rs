@@ -44,39 +44,40 @@ impl Compiler {
         })
     }
 
+    /// The same, unless that would take compiling.
+    pub fn at_hand(&self, member: &Member) -> Option<Arc<Confinement>> {
+        self.find(&member.terms, &member.workspace)
+    }
+
+    fn find(&self, terms: &Blob, workspace: &Bytes) -> Option<Arc<Confinement>> {
+        let mut entries = lock(&self.0);
+        let is_same = |entry: &Entry| entry.terms == terms.key() && entry.workspace == *workspace;
+        let position = entries.iter().position(is_same)?;
+        let entry = entries.remove(position)?;
+        Some(Arc::clone(&entries.push_front_mut(entry).confinement))
+    }
+
     fn cached(
         &self,
         terms: &Blob,
         workspace: &Bytes,
         parts: impl FnOnce() -> Result<(Terms, Layout), Failure>,
     ) -> Result<Arc<Confinement>, Failure> {
-        let mut entries = lock(&self.0);
-        let position = entries
-            .iter()
-            .position(|entry| entry.terms == terms.key() && entry.workspace == *workspace);
-        let entry = if let Some(entry) = position.and_then(|position| entries.remove(position)) {
-            entry
-        } else {
-            drop(entries);
-            let (parsed, layout) = parts()?;
-            let confinement =
-                Confinement::new(parsed, layout).map_err(|error| Code::Invalid.because(error))?;
-            entries = lock(&self.0);
-            Entry {
-                terms: terms.key(),
-                workspace: workspace.clone(),
-                confinement: Arc::new(confinement),
-            }
-        };
-        let confinement = Arc::clone(&entry.confinement);
-        let mut held = 0;
+        if let Some(confinement) = self.find(terms, workspace) {
+            return Ok(confinement);
+        }
+        let (parsed, layout) = parts()?;
+        let compiled = Confinement::new(parsed, layout);
+        let compiled = Arc::new(compiled.map_err(|error| Code::Invalid.because(error))?);
+        let (mut entries, mut held) = (lock(&self.0), 0);
         entries.retain(|Entry { confinement, .. }| {
             held += OVERHEAD
                 + size_of_val(confinement.inside().words())
                 + size_of_val(confinement.outside().words());
             held <= KEPT_MAX
         });
-        entries.push_front(entry);
-        Ok(confinement)
+        let (workspace, confinement) = (workspace.clone(), Arc::clone(&compiled));
+        entries.push_front(Entry { terms: terms.key(), workspace, confinement });
+        Ok(compiled)
     }
 }

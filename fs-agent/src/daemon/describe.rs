@@ -27,12 +27,11 @@ impl Service {
     /// The runs around the caller, outermost first.
     pub fn describe(&self, caller: &Caller) -> Result<Vec<Described>, Failure> {
         let cgroup = caller.cgroup()?;
-        let mut state = self.state();
-        let holders = self.holders(&state, &cgroup)?;
-        if holders.is_empty() {
+        if self.holders(&self.state(), &cgroup)?.is_empty() {
             return Ok(Vec::new());
         }
-        self.flush(&mut state, None);
+        let state = self.flushed(None);
+        let holders = self.holders(&state, &cgroup)?;
         let recent = |member: &Member| member.serial.map(|serial| state.feed.recent.of(serial));
         let refusals: Vec<_> = holders.iter().map(|(_, member)| recent(member)).collect();
         drop(state);

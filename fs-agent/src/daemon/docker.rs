@@ -7,15 +7,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bstr::ByteSlice;
-use rustix::fs::{Mode, OFlags, ResolveFlags, Stat, fstat, openat2, stat};
+use rustix::fs::{Stat, fstat, stat};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::view;
+use super::volumes::Volume;
 use crate::cgroup::CgroupName;
 use crate::protocol::{Code, Failure};
 
 const PATIENCE: Duration = Duration::from_secs(30);
-/// It can start any container too.
 const CONTAINERD: &str = "/run/containerd/containerd.sock";
 
 #[derive(Clone, Copy)]
@@ -27,7 +28,7 @@ pub struct Container {
     pub id: String,
     state: State,
     host_config: HostConfig,
-    mounts: Vec<Volume>,
+    mounts: Vec<Mount>,
 }
 
 #[derive(Deserialize)]
@@ -46,7 +47,7 @@ struct HostConfig {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Volume {
+struct Mount {
     source: PathBuf,
     destination: PathBuf,
 }
@@ -57,7 +58,12 @@ struct Info {
     cgroup_driver: String,
 }
 
-impl Docker<'_> {
+impl<'a> Docker<'a> {
+    /// The sockets through which any container can be started.
+    pub fn sockets(self) -> [&'a Path; 2] {
+        [self.0, CONTAINERD.as_ref()]
+    }
+
     /// The container with this name or id, if there is one.
     pub fn container(self, name: &str) -> Result<Option<Container>, Failure> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);
@@ -102,12 +108,22 @@ impl Container {
         Some(self.state.pid).filter(|&pid| self.state.running && pid != 0)
     }
 
-    /// The host's name for `path` in the container, if that is in a bind mount or a volume.
-    pub fn source_of(&self, path: &Path) -> Option<PathBuf> {
-        let holding = self.mounts.iter().filter(|volume| path.starts_with(&volume.destination));
-        let volume = holding.max_by_key(|volume| volume.destination.as_os_str().len())?;
-        let rest = path.strip_prefix(&volume.destination).ok()?;
-        volume.source.is_absolute().then(|| volume.source.join(rest))
+    /// If `path` in the container is in a bind mount or a volume: the host's name for it, and that
+    /// volume followed by those inside it.
+    pub fn source_of(&self, path: &Path) -> Option<(PathBuf, Vec<Volume>)> {
+        let holding = self.mounts.iter().filter(|mount| path.starts_with(&mount.destination));
+        let holder = holding.max_by_key(|mount| mount.destination.as_os_str().len())?;
+        let rest = path.strip_prefix(&holder.destination).ok()?;
+        let is_inside = |mount: &&Mount| {
+            mount.destination.starts_with(&holder.destination) && mount.source.is_absolute()
+        };
+        let mut mounts: Vec<_> = self.mounts.iter().filter(is_inside).collect();
+        mounts.sort_by_key(|mount| &mount.destination);
+        let volumes = mounts.into_iter().map(|Mount { source, destination }| Volume {
+            source: source.as_path().into(),
+            destination: destination.as_path().into(),
+        });
+        holder.source.is_absolute().then(|| (holder.source.join(rest), volumes.collect()))
     }
 
     /// What makes it as strong as the host's root, if anything does. `root` is its `/`.
@@ -121,12 +137,11 @@ impl Container {
         };
         // By what is mounted, not by its name: that may be a link which the daemon cannot see.
         let identity = |file: Stat| (file.st_dev, file.st_ino);
-        let sockets = [docker.0, CONTAINERD.as_ref()].map(Path::canonicalize);
+        let sockets = docker.sockets().map(Path::canonicalize);
         let ways = sockets.iter().flatten().flat_map(|socket| socket.ancestors());
         let ways: Vec<_> = ways.flat_map(stat).map(identity).collect();
-        let flags = OFlags::PATH | OFlags::CLOEXEC;
-        let mounted = self.mounts.iter().flat_map(|volume| {
-            fstat(openat2(root, &volume.destination, flags, Mode::empty(), ResolveFlags::IN_ROOT)?)
+        let mounted = self.mounts.iter().filter_map(|mount| {
+            fstat(view::open_in(root, mount.destination.as_os_str().as_encoded_bytes()).ok()?).ok()
         });
         if self.host_config.privileged || added.any(strong) {
             Some("is privileged")

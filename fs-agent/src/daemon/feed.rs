@@ -3,6 +3,7 @@
 //! A record stays in the ring until its event is on disk, and the ring's position is stored in the
 //! same transaction. So a crash neither loses a count nor doubles one.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
@@ -11,7 +12,9 @@ use super::compiler::Compiler;
 use super::outbox::Outbox;
 use super::recent::Recent;
 use super::registry::Registry;
+use super::run::{Member, Run};
 use crate::backend::bpf::{Kernel, Lost, Serial};
+use crate::confinement::Confinement;
 use crate::events::{Batch, Context, Done, Event, Pipeline, Recorder, Tally};
 use crate::layout::Place;
 use crate::observation::Backend;
@@ -28,7 +31,7 @@ pub struct Ends<'a> {
 pub struct Feed {
     pub outboxes: HashMap<Serial, Weak<Outbox>>,
     pub recent: Recent,
-    /// `None` for a scope that the registry does not know.
+    /// `None` for a scope whose rules are not known.
     open: HashMap<Serial, Option<(Recorder, Vec<Place>)>>,
     unattributed: Tally,
     /// The kernel's loss counters as far as they have been reported.
@@ -64,11 +67,32 @@ impl Feed {
         feed
     }
 
-    /// Frees what is on disk, and folds the records that have come since the last call.
-    pub fn read(&mut self, ends: &mut Ends<'_>) {
+    /// Frees what is on disk, and folds the records before the position `end`. It stops early at a
+    /// member whose policy has to be compiled, which must not be done under the lock. Give the result
+    /// to [`Self::open`], and call again.
+    pub fn read(&mut self, ends: &mut Ends<'_>, end: u64) -> Option<Member> {
         ends.kernel.ring.free_to(self.durable.load(Ordering::Acquire));
-        while let Some(record) = ends.kernel.ring.read() {
-            let open = self.recorder(record.serial(), ends.registry, ends.compiler);
+        while let position = ends.kernel.ring.position()
+            && position < end
+        {
+            let Some(record) = ends.kernel.ring.read() else {
+                // A record that another task is still writing hides the finished ones behind it.
+                std::thread::yield_now();
+                continue;
+            };
+            let open = match self.open.entry(record.serial()) {
+                Entry::Occupied(open) => open.into_mut(),
+                Entry::Vacant(new) => match ends.registry.by_serial(record.serial()) {
+                    None => new.insert(None),
+                    Some((run, member)) => {
+                        let Some(rules) = ends.compiler.at_hand(member) else {
+                            ends.kernel.ring.rewind(position);
+                            return Some(member.clone());
+                        };
+                        new.insert(Some(recorder(run, member, rules)))
+                    }
+                },
+            };
             let (refusals, changes) = (record.is_refusal().into(), (!record.is_refusal()).into());
             let Some((recorder, anchors)) = open else {
                 self.unattributed += Tally { refusals, changes, others: 0 };
@@ -82,11 +106,23 @@ impl Feed {
                 self.flush(ends, None);
             }
         }
+        None
+    }
+
+    /// Takes the rules of the member that [`Self::read`] stopped at, unless it has others by now.
+    pub fn open(&mut self, registry: &Registry, member: &Member, rules: Option<Arc<Confinement>>) {
+        if let Some(serial) = member.serial
+            && let Some((run, _)) = registry.by_serial(serial).filter(|(_, now)| *now == member)
+        {
+            let open = || rules.map(|rules| recorder(run, member, rules));
+            self.open.entry(serial).or_insert_with(open);
+        }
     }
 
     /// Sends on what has been read. `done` is called once that is on disk, or cannot be.
     pub fn flush(&mut self, ends: &Ends<'_>, done: Option<Done>) {
         let mut checkpoint: Vec<_> = self.stale.drain(..).map(|key| (key, None)).collect();
+        let mut losses = Vec::new();
         for serial in ends.kernel.scopes.serials() {
             let now = ends.kernel.scopes.lost(serial).unwrap_or_default();
             let before = self.reported.get(&serial).copied().unwrap_or_default();
@@ -98,17 +134,19 @@ impl Feed {
             checkpoint.extend(loss_keys(ends.kernel, serial).into_iter().zip(counts));
             let refusals = now.refusals.wrapping_sub(before.refusals).into();
             let changes = now.changes.wrapping_sub(before.changes).into();
-            match self.recorder(serial, ends.registry, ends.compiler) {
-                Some((recorder, _)) => recorder.lost(refusals, changes),
-                None => self.unattributed += Tally { refusals, changes, others: 0 },
+            let lost = Tally { refusals, changes, others: 0 };
+            match ends.registry.by_serial(serial) {
+                Some((run, _)) => {
+                    let event = Event::lost(&run.context, lost, "overflow");
+                    losses.push((serial, vec![event.with("policy_version", &*run.version)]));
+                }
+                None => self.unattributed += lost,
             }
         }
+        let open = std::mem::take(&mut self.open).into_iter();
+        let folded = open.filter_map(|(serial, open)| Some((serial, open?.0.flush())));
         let mut events = Vec::new();
-        for (serial, (mut recorder, _)) in std::mem::take(&mut self.open)
-            .into_iter()
-            .filter_map(|(serial, open)| Some((serial, open?)))
-        {
-            let own = recorder.flush();
+        for (serial, own) in folded.chain(losses) {
             self.tell(serial, &own);
             events.extend(own);
         }
@@ -149,20 +187,8 @@ impl Feed {
             self.stale.extend(loss_keys(kernel, serial));
         }
     }
+}
 
-    fn recorder(
-        &mut self,
-        serial: Serial,
-        registry: &Registry,
-        compiler: &Compiler,
-    ) -> Option<&mut (Recorder, Vec<Place>)> {
-        let open = || {
-            let (run, member) = registry.by_serial(serial)?;
-            Some((
-                Recorder::new(run.context.clone(), compiler.of(member).ok()?, Backend::Bpf),
-                member.places(),
-            ))
-        };
-        self.open.entry(serial).or_insert_with(open).as_mut()
-    }
+fn recorder(run: &Run, member: &Member, rules: Arc<Confinement>) -> (Recorder, Vec<Place>) {
+    (Recorder::new(run.context.clone(), rules, Backend::Bpf), member.places())
 }

@@ -25,18 +25,16 @@ pub fn start(service: &Arc<Service>) -> io::Result<()> {
     let pump = move || {
         let (mut since, mut sent) = (Instant::now(), 0);
         while let Some(service) = service.upgrade() {
-            let mut is_idle = false;
-            service.with_feed(&mut service.state(), |feed, ends| {
-                feed.read(ends);
+            let is_idle = service.with_feed(&mut service.caught_up(), |feed, ends| {
                 let position = ends.kernel.ring.position();
                 if since.elapsed() >= FOLD_TIME || position - sent >= CROWDED {
                     feed.flush(ends, None);
                     (since, sent) = (Instant::now(), position);
                 }
-                is_idle = ends.kernel.ring.waiting() == 0;
+                ends.kernel.ring.waiting() == 0
             });
             drop(service);
-            if is_idle {
+            if is_idle == Some(true) {
                 _ = poll(&mut [PollFd::new(&ring, PollFlags::IN)], None);
                 since = Instant::now();
             }

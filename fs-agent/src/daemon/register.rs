@@ -55,7 +55,7 @@ impl Service {
                 }
             }
             let (confinement, terms) =
-                self.apply(planned.policy.parse()?, planned.context.task.as_ref(), &found.view)?;
+                self.apply(planned.policy.parse()?, &planned.context, &found.view)?;
             let accepted = self.check_history(
                 &confinement,
                 &found.view,
@@ -74,12 +74,11 @@ impl Service {
                 Member::new(found.cgroup, found.kind, id, found.viewer, &found.view, terms);
             if let Some(known) = self.already(&state, name, &run, &member)? {
                 let (answer, cgroup) = (self.registered(name, &run, known), known.cgroup.clone());
-                // A parent's folder may have been replaced, but a container in it has the old one.
-                if matches!(known.kind, Kind::Parent { .. })
-                    && self.cgroups.any_process(&cgroup).is_none()
-                {
-                    self.review(&mut state, &cgroup, None, found.viewer, &found.view)?;
-                    state.registry.save();
+                // A parent's folder may have been replaced.
+                if matches!(known.kind, Kind::Parent { .. }) {
+                    drop(state);
+                    self.review(&cgroup, None, found.viewer, &found.view)?;
+                    self.state().registry.save();
                 }
                 return answer;
             }
@@ -96,16 +95,15 @@ impl Service {
     pub fn apply(
         &self,
         policy: Policy,
-        task: Option<&Label>,
+        context: &Context,
         view: &View,
     ) -> Result<(Arc<Confinement>, Blob), Failure> {
         let (layout, root) = (&view.layout, view.root.as_fd());
+        let task = context.task.as_ref().map(Label::as_str);
         let terms = Terms::for_container(policy, layout, root)
-            .and_then(|terms| terms.for_task(task.map(Label::as_str), layout, root));
+            .and_then(|terms| terms.for_task(task, layout, root));
         let mut terms = terms.map_err(|error| Code::Invalid.because(error))?;
-        if let Some(origin) = &view.origin {
-            terms.close_successor(&origin.workspace);
-        }
+        self.close_sockets(&mut terms, view, context)?;
         self.compiler.compile(terms, &view.layout)
     }
 

@@ -119,6 +119,8 @@ impl Registry {
     /// Adds or replaces a run.
     pub fn put(&mut self, name: Label, mut run: Run) {
         self.take(&name);
+        // Most runs have one, and a vector makes room for four.
+        run.members.shrink_to_fit();
         for blob in run.blobs() {
             if self.blobs.share(blob) {
                 self.unsaved.blobs.insert(blob.key(), Some(blob.clone()));

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::blobs::Blob;
 use super::view::View;
+use super::volumes::Volume;
 use crate::backend::bpf::Serial;
 use crate::cgroup::CgroupName;
 use crate::events::{Context, Event, Label};
@@ -63,6 +64,8 @@ pub enum Kind {
         /// The workspace in the container, and on the host.
         inside: Bytes,
         outside: Bytes,
+        /// The one that holds the workspace, and then those inside that one.
+        volumes: Vec<Volume>,
     },
     /// Handed out as a parent for containers. Governed until the run is released.
     Parent {

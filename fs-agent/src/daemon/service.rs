@@ -119,7 +119,7 @@ impl Service {
             Request::Register(register) => encode(self.register(session, &register)),
             Request::Confine(confine) => encode(self.confine(session, *confine)),
             Request::Flush => {
-                self.flush(&mut self.state(), None);
+                drop(self.flushed(None));
                 Ok(Value::Null)
             }
             Request::Tighten(tighten) => {
@@ -172,35 +172,43 @@ impl Service {
     }
 
     /// Calls `work` on the feed, if there is a kernel to feed it.
-    pub fn with_feed(&self, state: &mut State, work: impl FnOnce(&mut Feed, &mut Ends<'_>)) {
+    pub fn with_feed<T>(
+        &self,
+        state: &mut State,
+        work: impl FnOnce(&mut Feed, &mut Ends<'_>) -> T,
+    ) -> Option<T> {
         let State { registry, kernel, feed } = state;
-        if let Some(kernel) = kernel {
-            work(
-                feed,
-                &mut Ends { kernel, registry, compiler: &self.compiler, pipeline: &self.pipeline },
-            );
+        let (compiler, pipeline) = (&self.compiler, &self.pipeline);
+        Some(work(feed, &mut Ends { kernel: kernel.as_mut()?, registry, compiler, pipeline }))
+    }
+
+    /// The state, once the feed has read every record that the kernel had begun.
+    pub fn caught_up(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state();
+        let end = state.kernel.as_ref().map_or(0, |kernel| kernel.ring.end());
+        while let Some(Some(member)) = self.with_feed(&mut state, |feed, ends| feed.read(ends, end))
+        {
+            drop(state);
+            let rules = self.compiler.of(&member).ok();
+            state = self.state();
+            let State { registry, feed, .. } = &mut *state;
+            feed.open(registry, &member, rules);
         }
+        state
     }
 
-    /// Turns every record that the kernel has begun into an event.
-    pub fn flush(&self, state: &mut State, done: Option<Done>) {
-        self.with_feed(state, |feed, ends| {
-            let end = ends.kernel.ring.end();
-            feed.read(ends);
-            // A record that another task is still writing hides the finished ones behind it.
-            while ends.kernel.ring.position() < end {
-                std::thread::yield_now();
-                feed.read(ends);
-            }
-            feed.flush(ends, done);
-        });
+    /// The state, once those records have been turned into events.
+    pub fn flushed(&self, done: Option<Done>) -> MutexGuard<'_, State> {
+        let mut state = self.caught_up();
+        self.with_feed(&mut state, |feed, ends| feed.flush(ends, done));
+        state
     }
 
-    /// As [`Self::flush`], and waits for the disk. Until then a run must not be forgotten, or a
+    /// As [`Self::flushed`], and waits for the disk. Until then a run must not be forgotten, or a
     /// daemon that starts after a crash could not say whose its last records were.
     pub fn settle(&self) {
         let (sender, receiver) = mpsc::channel();
-        self.flush(&mut self.state(), Some(Box::new(move |_| _ = sender.send(()))));
+        drop(self.flushed(Some(Box::new(move |_| _ = sender.send(())))));
         _ = receiver.recv_timeout(DISK_PATIENCE);
     }
 }

@@ -1,6 +1,5 @@
 //! Finds the cgroup that a registration names, and how its processes see the workspace.
 
-use std::os::fd::AsFd;
 use std::path::Path;
 
 use bstr::ByteSlice;
@@ -72,33 +71,21 @@ impl Service {
         let stopped = || Code::NotFound.saying(format!("the container {id} is not running"));
         let viewer = container.pid().ok_or_else(stopped)?;
         let view = View::of(viewer, workspace, None)?;
-        let is_accepted = context
-            .project
-            .as_ref()
-            .is_some_and(|project| self.config.allow_docker_socket.contains(project));
-        if let Some(power) =
-            container.root_power(self.docker(), view.root.as_fd()).filter(|_| !is_accepted)
-        {
-            return Err(Code::Unsafe.saying(format!(
-                "the container {power}, so it is root on the host and no policy can hold it; \
-                 an operator can accept that for a project with allow_docker_socket"
-            )));
-        }
+        self.vet(container, viewer, context)?;
         // Asked last, so that the view is known to be of this container's process.
         let (_, cgroup) = container_of(&CgroupName::of(viewer)?)
             .filter(|(own, _)| *own == id)
             .ok_or_else(stopped)?;
         // Any other folder would be a new one after a restart, which no anchor would cover.
-        let outside = container.source_of(view.layout.workspace()).ok_or_else(|| {
+        let (outside, volumes) = container.source_of(view.layout.workspace()).ok_or_else(|| {
             Code::Invalid.saying(format!(
                 "the workspace {} is not in a bind mount or a volume",
                 quoted(workspace.0.as_bytes())
             ))
         })?;
-        let outside = outside.as_path().into();
-        let view = view.mounted_from(&outside)?;
-        let kind = Kind::Container { id, inside: view.layout.workspace().into(), outside };
-        Ok(Found { cgroup, kind, viewer, view })
+        let (inside, outside) = (view.layout.workspace().into(), outside.as_path().into());
+        let kind = Kind::Container { id, inside, outside, volumes };
+        Ok(Found { view: view.expecting(&kind)?, cgroup, kind, viewer })
     }
 
     fn new_parent(&self, workspace: &Bytes) -> Result<Found, Failure> {
@@ -113,6 +100,6 @@ impl Service {
         };
         let cgroup = path.join(&flag).to_string_lossy().into_owned().try_into()?;
         let kind = Kind::Parent { flag, workspace: view.layout.workspace().into() };
-        Ok(Found { cgroup, kind, viewer: HOST, view })
+        Ok(Found { view: view.expecting(&kind)?, cgroup, kind, viewer: HOST })
     }
 }

@@ -8,18 +8,31 @@ use super::caller::Role;
 use super::run::{Kind, Member, Run};
 use super::service::{Service, State};
 use super::view;
-use crate::backend::bpf::{Quota, Serial};
+use crate::backend::bpf::{Quota, Serial, Site};
 use crate::confinement::{Confinement, Terms};
 use crate::events::{Label, kind};
-use crate::layout::Place;
+use crate::layout::{Layout, Place};
 use crate::policy::Policy;
 use crate::protocol::{Code, Failure, Standing, Tightened};
 
 const STILL_OPEN: &str =
     "descriptors that are open already keep their access; revoke the run to end them";
 
-/// A scope's new rules, and the names of its anchors.
-type Change = (Serial, Arc<Confinement>, Vec<Place>);
+/// A scope's new rules, and what the kernel needs to store them.
+struct Change {
+    serial: Serial,
+    confinement: Arc<Confinement>,
+    view: Mounts,
+    /// The names of its anchors.
+    names: Vec<Place>,
+}
+
+/// The mounts that a member has now.
+struct Mounts {
+    root: OwnedFd,
+    layout: Layout,
+    is_host: bool,
+}
 
 impl Service {
     pub fn tighten(
@@ -29,7 +42,7 @@ impl Service {
         layers: &Policy,
     ) -> Result<Tightened, Failure> {
         // Compiling can take a second, so it is done on a copy while others have the lock.
-        let (mut state, family, changes) = loop {
+        let (mut state, family, mut changes) = loop {
             let before = affected(&self.state(), role, name)?;
             if let Some(reason) = &self.no_bpf {
                 return Err(Code::Unsupported.saying(format!(
@@ -40,22 +53,25 @@ impl Service {
             for (_, run) in &mut family {
                 changes.extend(self.narrow(run, layers)?);
             }
-            let state = self.state();
+            // What happened under the old rules is explained by them.
+            let state = self.flushed(None);
             if affected(&state, role, name)? == before {
                 break (state, family, changes);
             }
         };
-        // What happened under the old rules is explained by them.
-        self.flush(&mut state, None);
         let quota = if *role == Role::Controller { Quota::Full } else { Quota::Half };
         if let Some(kernel) = &mut state.kernel {
-            kernel.scopes.narrow(
-                changes.iter().map(|(serial, rules, places)| (*serial, &**rules, &places[..])),
-                quota,
-            )?;
+            let sites = changes.iter_mut().map(|Change { serial, confinement, view, names }| {
+                let (layout, root, sparse) = (&view.layout, view.root.as_fd(), view.is_host);
+                (*serial, Site { confinement, layout, root, sparse, expected: None }, names)
+            });
+            kernel.scopes.narrow(sites, quota)?;
         }
+        let mut changes = changes.into_iter();
         let mut answer = Tightened { policy_version: String::new(), note: STILL_OPEN.into() };
-        for (member, run) in family {
+        for (member, mut run) in family {
+            let scoped = run.members.iter_mut().filter(|member| member.serial.is_some());
+            scoped.zip(&mut changes).for_each(|(member, change)| member.set_places(change.names));
             if member == *name {
                 answer.policy_version.clone_from(&run.version);
             }
@@ -78,28 +94,32 @@ impl Service {
         }
         let mut changes = Vec::new();
         for member in &mut run.members {
-            let (layout, root) = (member.layout()?, self.root_of(member)?);
-            let added = Terms::for_container(layers.clone(), &layout, root.as_fd())
+            let view = self.mounts_of(member)?;
+            let Mounts { root, layout, .. } = &view;
+            let added = Terms::for_container(layers.clone(), layout, root.as_fd())
                 .map_err(|error| Code::Invalid.because(error))?;
             let (confinement, terms) =
-                self.compiler.compile(member.terms.parse::<Terms>()?.narrowed(added), &layout)?;
+                self.compiler.compile(member.terms.parse::<Terms>()?.narrowed(added), layout)?;
             if member.kind == Kind::Own {
                 run.version = confinement.version().to_string();
             }
             member.terms = terms;
-            changes.extend(member.serial.map(|serial| (serial, confinement, member.places())));
+            let names = member.places();
+            changes.extend(member.serial.map(|serial| Change { serial, confinement, view, names }));
         }
         Ok(changes)
     }
 
-    /// The `/` in which the links of a member's workspace lead somewhere.
-    fn root_of(&self, member: &Member) -> Result<OwnedFd, Failure> {
-        let inside =
-            || self.cgroups.any_process(&member.cgroup).filter(|_| member.viewer != view::HOST);
-        let root = inside()
-            .and_then(|pid| view::open_root(pid).ok())
-            .map_or_else(|| view::open_root(view::HOST), Ok);
-        root.map_err(|error| Code::Internal.because(error))
+    fn mounts_of(&self, member: &mut Member) -> Result<Mounts, Failure> {
+        let is_host = member.viewer == view::HOST;
+        let (host, table) = view::mounted(view::HOST)?;
+        // The new rules must also hold in what the host has mounted since the registration.
+        if is_host {
+            member.mount_table = Blob::new(&table);
+        }
+        let inside = (!is_host).then(|| self.cgroups.any_process(&member.cgroup)).flatten();
+        let root = inside.and_then(|pid| view::open_root(pid).ok()).unwrap_or(host);
+        Ok(Mounts { root, layout: member.layout()?, is_host })
     }
 }
 

@@ -2,18 +2,18 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use bstr::ByteSlice;
 use fs_common::automaton::Rights;
 use rustix::fs::{Gid, Mode, OFlags, ResolveFlags, Uid};
+use rustix::io::Errno;
 
-use crate::backend::bpf::{Site, Stream};
+use crate::backend::bpf::{Expected, Site, Stream};
 use crate::confinement::Confinement;
 use crate::credentials::Credentials;
-use crate::layout::{Layout, Place};
+use crate::layout::Layout;
 use crate::protocol::{Bytes, Code, Failure};
 use crate::text::quoted;
 
@@ -30,17 +30,8 @@ pub struct View {
     pub owner: Credentials,
     /// The number of that folder.
     pub inode: u64,
-    pub origin: Option<Origin>,
-    is_host: bool,
-}
-
-/// Where a container's workspace comes from. At a restart Docker mounts whatever has that path by
-/// then, and a folder that is beneath no anchor would be open.
-pub struct Origin {
-    /// The root of the host's mount that holds it, and a name that the container does not use.
-    mount: (OwnedFd, Place),
-    /// The workspace, from that name.
-    pub workspace: Place,
+    pub expected: Option<Expected>,
+    pub is_host: bool,
 }
 
 impl View {
@@ -54,23 +45,8 @@ impl View {
         if !workspace.0.starts_with(b"/") {
             return Err(unusable(io::Error::other("the path is not absolute")));
         }
-        let open = || {
-            let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-            let open = || {
-                rustix::fs::openat2(
-                    &root,
-                    workspace.0.as_slice(),
-                    flags,
-                    Mode::empty(),
-                    ResolveFlags::IN_ROOT,
-                )
-            };
-            // A rename anywhere makes the kernel give up on `..` inside a root.
-            Ok(std::iter::repeat_with(open)
-                .take(16)
-                .find(|opened| !matches!(opened, Err(rustix::io::Errno::AGAIN)))
-                .unwrap_or_else(open)?)
-        };
+        // The trailing slash makes anything but a folder an error.
+        let open = || open_in(root.as_fd(), &[&workspace.0, &b"/"[..]].concat());
         let folder = user.map_or_else(open, |user| user.act(open)?).map_err(unusable)?;
         let path = inside(&root, &folder).map_err(unusable)?;
         let layout =
@@ -82,37 +58,22 @@ impl View {
             gid: Gid::from_raw(owner.gid()),
             groups: Vec::new(),
         };
-        Ok(Self { root, layout, mount_table, owner, inode, origin: None, is_host: pid == HOST })
-    }
-
-    /// The same view of a container, whose workspace is `outside` on the host.
-    pub fn mounted_from(self, outside: &Bytes) -> Result<Self, Failure> {
-        // If the folder has gone from the host, the one that will hold its successor is found.
-        let outside = outside.0.to_path_lossy();
-        let found = outside.ancestors().find_map(|above| {
-            Some((Self::of(HOST, &above.into(), None).ok()?, outside.strip_prefix(above).ok()?))
-        });
-        let unseen = || Code::Internal.saying("cannot find the workspace on the host");
-        let (host, rest) = found.ok_or_else(unseen)?;
-        let path: PathBuf = host.layout.workspace().iter().chain(rest).collect();
-        let mut points = host.layout.mounts().iter().map(|mount| mount.point.to_path_lossy());
-        let point = points.find(|point| path.starts_with(point));
-        let point = point.ok_or_else(unseen)?;
-        let flags = OFlags::PATH | OFlags::CLOEXEC;
-        let mount =
-            rustix::fs::openat2(&host.root, &*point, flags, Mode::empty(), ResolveFlags::IN_ROOT);
-        let named = |path: &Path| {
-            Place::Host("/(host)".into()).join(&path.as_os_str().as_encoded_bytes()[1..])
-        };
-        let mount = (mount.map_err(|_| unseen())?, named(&point));
-        Ok(Self { origin: Some(Origin { mount, workspace: named(&path) }), ..self })
+        Ok(Self { root, layout, mount_table, owner, inode, expected: None, is_host: pid == HOST })
     }
 
     pub fn site<'a>(&'a self, confinement: &'a Confinement) -> Site<'a> {
-        let beyond = self.origin.as_ref().map(|origin| (origin.mount.0.as_fd(), &origin.mount.1));
-        let (layout, root) = (&self.layout, self.root.as_fd());
-        Site { confinement, layout, root, sparse: self.is_host, beyond }
+        let (layout, root, expected) = (&self.layout, self.root.as_fd(), self.expected.as_ref());
+        Site { confinement, layout, root, sparse: self.is_host, expected }
     }
+}
+
+/// Finds `path` as a process with this `root` would.
+pub fn open_in(root: BorrowedFd<'_>, path: &[u8]) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let open = || rustix::fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT);
+    // A rename anywhere makes the kernel give up on `..` inside a root.
+    let mut attempts = std::iter::repeat_with(open).take(16);
+    Ok(attempts.find(|opened| !matches!(opened, Err(Errno::AGAIN))).unwrap_or_else(open)?)
 }
 
 /// The root and the mount table of a process.
@@ -140,7 +101,7 @@ pub fn open_root(pid: u32) -> io::Result<OwnedFd> {
 }
 
 /// The path of `file` from `root`.
-fn inside(root: &OwnedFd, file: &OwnedFd) -> io::Result<Bytes> {
+pub fn inside(root: &OwnedFd, file: &OwnedFd) -> io::Result<Bytes> {
     let [root, file] =
         [root, file].map(|fd| std::fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd())));
     let (root, file) = (root?, file?);

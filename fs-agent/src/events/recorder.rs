@@ -169,6 +169,9 @@ fn in_words(reason: Reason) -> &'static str {
         Reason::UnknownMount => "its filesystem was mounted after the run began",
         Reason::CaseInsensitive => "a folder on the path ignores case, so globs cannot be exact",
         Reason::Unstable => "the path kept changing while it was judged",
+        Reason::OtherWorkspace => {
+            "the container would not have the folders that were registered as its workspace"
+        }
         Reason::Unreadable => "the path or the caller's arguments could not be read",
     }
 }

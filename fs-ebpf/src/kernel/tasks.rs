@@ -35,6 +35,12 @@ impl Task {
             && self.is_host_root()
     }
 
+    /// How many pid namespaces it is below the host's.
+    #[inline(always)]
+    pub fn nesting(self) -> u32 {
+        field!(Probed, u32, field!(Probed, u64, self.0, TaskPid), PidLevel)
+    }
+
     #[inline(always)]
     pub fn cgroup(self) -> Cgroup {
         Cgroup(field!(Probed, u64, field!(Probed, u64, self.0, TaskCgroups), SetCgroup))

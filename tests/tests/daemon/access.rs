@@ -59,6 +59,26 @@ fn only_a_controller_outside_every_run_may_register_or_release() {
 }
 
 #[test]
+fn a_user_may_have_only_so_many_runs() {
+    let (mut daemon, project) = (Daemon::get(), Project::with(FILES));
+    daemon.kill();
+    // As an editor on Windows saves it.
+    std::fs::create_dir_all("/etc/fs-agent").unwrap();
+    std::fs::write("/etc/fs-agent/daemon.toml", "\u{feff}runs_per_user = 1 \r\n\r\n").unwrap();
+    daemon.start();
+    std::fs::remove_file("/etc/fs-agent/daemon.toml").unwrap();
+    install(&agent(), &project.path("fs-agent"));
+    let (status, said) = project
+        .unconfined()
+        .sh("HOME=/nonexistent setpriv --reuid 10005 --regid 10005 --clear-groups \
+         ./fs-agent run -- sh -c 'echo first; ./fs-agent run --backend $0 -- echo second' $FS_AGENT_TEST_BACKEND 2>&1");
+    daemon.kill();
+    // A run under Landlock costs the daemon nothing.
+    let expected = if is_bpf() { "a user may have 1 runs at a time" } else { "second" };
+    assert!(said.starts_with("first") && said.contains(expected), "{status}: {said}");
+}
+
+#[test]
 fn the_events_socket_takes_only_reports_and_names_their_run_itself() {
     let _daemon = Daemon::get();
     let mut connection = Connection::to(EVENTS_SOCKET);

@@ -82,6 +82,35 @@ fn tightening_narrows_a_run_and_its_children_for_good() {
 }
 
 #[test]
+fn tightening_reaches_other_filesystems_and_what_was_mounted_since() {
+    let (_daemon, project) = (Daemon::get(), Project::with(FILES));
+    let mount = |name: &str| {
+        project.sh(&format!(
+            "mkdir ../{name}; mount -t tmpfs none ../{name}; mkdir ../{name}/in
+             touch ../{name}/in/key ../{name}/in/linked ../{name}/in/plain"
+        ));
+    };
+    mount("early");
+    let cgroup = Cgroup::new("/wide");
+    ask("register", &cgroup.registration("wide", &project, &policy())).unwrap();
+    mount("late");
+    project.sh("ln -s ../early/in/linked link");
+    let mut inside = cgroup.probe(&project);
+    let paths = ["../early/in/key", "../late/in/key", "../early/in/linked", "../early/in/plain"];
+    assert_eq!(paths.map(|path| read(&mut inside, path)), [Ok(0); 4]);
+
+    let keys = ["early/in/key", "late/in/key"].map(|key| project.beside(key));
+    let layers = json!({"deny": ["link"], "host": {"deny": keys}});
+    assert_eq!(ask("tighten", &json!({"run": "wide", "policy": layers})).is_ok(), is_bpf());
+    assert_eq!(paths.map(|path| read(&mut inside, path)), [refused(), refused(), refused(), Ok(0)]);
+    if is_bpf() {
+        assert_eq!(first_logged("wide", "denied")["data"]["path"], json!(keys[0]));
+    }
+    ask("release", &json!({"run": "wide"})).unwrap();
+    project.sh("umount --lazy ../early ../late");
+}
+
+#[test]
 fn revoking_kills_a_run_and_its_children_and_refuses_everything() {
     let (_daemon, project) = (Daemon::get(), Project::with(FILES));
     let [parent, kid] = ["/gone", "/gone-kid"].map(Cgroup::new);

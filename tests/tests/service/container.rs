@@ -1,6 +1,7 @@
 //! A sandbox, as Temporality starts and uses one.
 
 use fs_tests::Project;
+use fs_tests::daemon::eventually;
 use serde_json::Value;
 
 use crate::host::{AS_KERNEL, Host, Outcome, attempt, has_bpf, sh};
@@ -54,9 +55,13 @@ impl Container {
 
     /// Runs a script in it, through the launcher unless BPF-LSM enforces.
     pub fn exec(&self, script: &str) -> Outcome {
+        self.exec_with(POLICY, script)
+    }
+
+    pub fn exec_with(&self, policy: &str, script: &str) -> Outcome {
         let launcher = if has_bpf() { "" } else { "/usr/local/bin/temporality-landlock --" };
         attempt(&format!(
-            "docker exec --env 'TEMPORALITY_FS_POLICY={POLICY}' --workdir /workspace \
+            "docker exec --env 'TEMPORALITY_FS_POLICY={policy}' --workdir /workspace \
              --user 10001:10001 {} {launcher} sh -ec '{script}'",
             self.0
         ))
@@ -65,7 +70,7 @@ impl Container {
     /// What its first command has printed, once that is `count` lines.
     pub fn printed(&self, count: usize) -> String {
         let mut text = String::new();
-        crate::host::eventually(|| {
+        eventually("it has printed that much", || {
             text = sh(&format!("docker logs {}", self.0));
             text.lines().count() >= count
         });
@@ -81,8 +86,12 @@ impl Drop for Container {
 
 /// Registers `run` with [`POLICY`]. `prefix` says as whom, or where.
 pub fn register(prefix: &str, run: &str, flags: &str) -> Outcome {
+    register_with(POLICY, prefix, run, flags)
+}
+
+pub fn register_with(policy: &str, prefix: &str, run: &str, flags: &str) -> Outcome {
     attempt(&format!(
-        "file=$(mktemp --suffix=.json); chmod 644 $file; echo '{POLICY}' >$file
+        "file=$(mktemp --suffix=.json); chmod 644 $file; echo '{policy}' >$file
          {prefix} fs-agent register --json --policy $file --run {run} {flags}"
     ))
 }

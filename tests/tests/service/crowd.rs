@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 
 use fs_tests::Backend;
+use fs_tests::daemon::eventually;
 use serde_json::Value;
 
-use crate::host::{AS_USER, Host, eventually, sh, total, workspace};
+use crate::host::{AS_USER, Host, sh, total, workspace};
 
 const RUNS: usize = 200;
 
@@ -32,5 +33,7 @@ fn every_short_run_is_refused_on_its_first_read() {
         assert_eq!(refusal["data"]["backend"], Backend::current().word());
         assert_eq!(refusal["context"]["actor"]["id"], "uid:10002");
     }
-    eventually(|| sh(&format!("{AS_USER} fs-agent runs --json")) == "[]\n");
+    eventually("the runs are reclaimed", || {
+        sh(&format!("{AS_USER} fs-agent runs --json")) == "[]\n"
+    });
 }

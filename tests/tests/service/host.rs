@@ -4,7 +4,6 @@ use std::fs;
 use std::ops::Deref;
 use std::process::{Command, Output};
 use std::sync::{LazyLock, PoisonError, RwLock};
-use std::time::{Duration, Instant};
 
 use bstr::ByteSlice;
 use fs_tests::journal::{Journal, State};
@@ -17,13 +16,12 @@ pub const AS_KERNEL: &str = "setpriv --reuid=10001 --regid=10001 --clear-groups"
 /// Runs what follows as someone who is not a controller.
 pub const AS_USER: &str = "setpriv --reuid=10002 --regid=10002 --clear-groups";
 const TOKEN: &str = "a-writer";
-const PATIENCE: Duration = Duration::from_mins(3);
 
 static HOST: LazyLock<RwLock<Host>> = LazyLock::new(|| RwLock::new(Host::set_up()));
 
 pub struct Host {
     pub journal: Journal,
-    /// The id of an image that holds only `busybox`.
+    /// The id of an image that holds only `busybox` and `git`.
     pub image: String,
 }
 
@@ -58,6 +56,7 @@ impl Host {
         use_cgroup_driver("systemd");
         let image = sh("cd $(mktemp -d); mkdir bin; cp /bin/busybox bin
             for name in sh cat sleep env id touch grep; do ln -s busybox bin/$name; done
+            cp --parents --dereference /usr/bin/git $(ldd /usr/bin/git | grep -o '/[^ ]*') .
             tar c . | docker import -");
         Self { journal, image: image.trim().into() }
     }
@@ -175,13 +174,4 @@ pub fn attempt(text: &str) -> Outcome {
 #[track_caller]
 pub fn sh(text: &str) -> String {
     attempt(text).succeeded()
-}
-
-#[track_caller]
-pub fn eventually(mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while !holds() {
-        assert!(Instant::now() < deadline, "it never came true");
-        std::thread::sleep(Duration::from_secs(1));
-    }
 }

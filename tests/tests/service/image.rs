@@ -3,11 +3,12 @@
 use std::path::Path;
 use std::process::Stdio;
 
+use fs_tests::daemon::eventually;
 use fs_tests::{Backend, Project, probe};
 use serde_json::Value;
 
 use crate::container::{ONLY_ONE_READ, READ_BOTH};
-use crate::host::{Host, attempt, eventually, script, sh, workspace};
+use crate::host::{Host, attempt, script, sh, workspace};
 
 /// The start of a command line that keeps its state beside `project`.
 fn run(program: &Path, project: &Project, image: &str) -> String {
@@ -62,11 +63,11 @@ fn the_container_is_removed_even_if_the_launcher_is_killed() {
     let start = run("fs-agent".as_ref(), &project, &host.image);
     let mut launcher = script(&format!("{start} -- sh -c 'touch started; sleep 9999'"));
     let mut launcher = launcher.stdin(Stdio::null()).spawn().unwrap();
-    eventually(|| project.path("started").exists());
+    eventually("it has started", || project.path("started").exists());
     assert!(is_left(&project));
     launcher.kill().unwrap();
     launcher.wait().unwrap();
-    eventually(|| !is_left(&project));
+    eventually("it is removed", || !is_left(&project));
 }
 
 #[test]

@@ -34,3 +34,31 @@ fn a_container_under_a_registered_parent_is_held_from_its_first_command() {
     }
     use_cgroup_driver("systemd");
 }
+
+#[test]
+fn a_container_that_brings_dockers_socket_under_a_parent_is_refused_it_and_killed() {
+    let (host, project) = (Host::alone(), workspace(&[]));
+    let flags = format!("--cgroup-parent --workspace {}", project.root().display());
+    let parent = answer(register(AS_KERNEL, "smuggler", &flags));
+    let flags = format!(
+        "--cgroup-parent {} --user 0:0 --env FS_AGENT_SOCKET=/socket \
+         --volume /run/docker.sock:/socket --volume /usr/bin/fs-agent:/bin/fs-agent:ro",
+        parent["cgroup_parent"].as_str().unwrap()
+    );
+    // With the daemon down, only the kernel stands in the way.
+    sh("systemctl stop fs-agent.socket fs-agent.service");
+    let first = if has_bpf() { "fs-agent runs 2>&1" } else { "echo" };
+    let sandbox = Container::start(&host, "smuggler", &project, &flags, first);
+    let printed = sandbox.printed(1);
+    sh("systemctl start fs-agent.service");
+    assert_eq!(printed.contains("\"/socket\": Permission denied"), has_bpf(), "{printed}");
+    assert_eq!(sh("timeout 120 docker wait smuggler"), "137\n");
+    let is_told = |event: &serde_json::Value| {
+        event["context"]["run"] == "smuggler"
+            && event["data"]["explanation"]
+                .as_str()
+                .is_some_and(|it| it.contains("Docker's socket"))
+    };
+    host.journal.wait_until(|state| state.events.iter().any(is_told));
+    sh("fs-agent release smuggler");
+}

@@ -16,24 +16,20 @@ fn a_container_that_holds_dockers_socket_is_refused_unless_its_project_may() {
 }
 
 #[test]
-fn a_volume_below_the_workspace_is_governed_and_bad_requests_are_named() {
-    let (host, project) = (Host::shared(), workspace(&["vendor/"]));
-    project.sh("mkdir ../vendor; printf lib >../vendor/lib.c; echo key >../vendor/.env
-        chown -R 10001:10001 ../vendor");
-    let flags = format!("--volume {}:/workspace/vendor", project.beside("vendor").display());
-    let sandbox = Container::start(&host, "volume", &project, &flags, "");
+fn a_container_is_known_by_name_id_or_pid_and_bad_requests_are_named() {
+    let (host, project) = (Host::shared(), workspace(&[]));
+    let sandbox = Container::start(&host, "named", &project, "", "");
 
-    register(AS_USER, "volume", "--container volume").failed(2, "only root and the configured");
-    register(AS_KERNEL, "volume", "--container absent").failed(2, "there is no container");
+    register(AS_USER, "named", "--container named").failed(2, "only root and the configured");
+    register(AS_KERNEL, "named", "--container absent").failed(2, "there is no container");
     sandbox.register("--workspace /absent").failed(2, "cannot use /absent as the workspace");
     sandbox.register("--workspace /bin").failed(2, "not in a bind mount or a volume");
-    assert_eq!(listed("volume"), None);
+    assert_eq!(listed("named"), None);
 
-    sandbox.register("").succeeded();
-    register(AS_KERNEL, "other", "--container volume").failed(2, "belongs to the run volume");
-    let read = sandbox.exec("touch vendor/new || true; cat vendor/lib.c vendor/.env");
-    read.failed(1, "'vendor/.env': Permission denied");
-    assert_eq!(read.stdout, "lib");
-    assert_eq!(project.sh("ls -A ../vendor"), ".env\nlib.c\n");
-    host.refusal("volume", "vendor/.env", 1);
+    let registered = sandbox.register("").succeeded();
+    for (flag, key) in [("container", "Id"), ("pid", "State.Pid")] {
+        let target = format!("--{flag} $(docker inspect --format '{{{{.{key}}}}}' named)");
+        assert_eq!(register("", "named", &target).succeeded(), registered);
+    }
+    register(AS_KERNEL, "other", "--container named").failed(2, "belongs to the run named");
 }

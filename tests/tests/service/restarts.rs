@@ -1,7 +1,9 @@
 //! Nothing comes back unenforced, whichever of the container, the daemon and the host restarts.
 
+use fs_tests::daemon::eventually;
+
 use crate::container::{Container, ONLY_ONE_READ, READ_BOTH};
-use crate::host::{Host, eventually, has_bpf, install, listed, sh, workspace};
+use crate::host::{Host, attempt, has_bpf, install, listed, sh, workspace};
 
 fn property(name: &str) -> String {
     sh(&format!("systemctl show --value --property={name} fs-agent.service")).trim().into()
@@ -11,7 +13,7 @@ fn property(name: &str) -> String {
 fn the_service_is_ready_and_watched_and_comes_before_docker() {
     let _host = Host::shared();
     let status = if has_bpf() { "BPF-LSM enforces" } else { "Landlock launchers only" };
-    assert!(property("StatusText").contains(status));
+    assert!(sh("systemctl status --lines=0 fs-agent").contains(status));
     assert_ne!(property("WatchdogTimestampMonotonic"), "0");
     for name in ["Before", "WantedBy"] {
         let units = property(name);
@@ -60,7 +62,7 @@ fn a_container_stays_governed_through_every_restart() {
     let (pid, folder) = (property("MainPID"), sh("stat -c %i /run/fs-agent /run/fs-agent/events"));
     sh("systemctl kill --signal=KILL fs-agent.service");
     assert_eq!(sandbox.exec(READ_BOTH).succeeded(), ONLY_ONE_READ);
-    eventually(|| property("ActiveState") == "active" && property("MainPID") != pid);
+    eventually("it is back", || property("ActiveState") == "active" && property("MainPID") != pid);
     host.refusal("lasting", ".env", 4);
 
     let pid = property("MainPID");
@@ -71,17 +73,70 @@ fn a_container_stays_governed_through_every_restart() {
     assert_eq!(sh("stat -c %i /run/fs-agent /run/fs-agent/events"), folder);
 }
 
+/// Restarts the container with the daemon down, and says whether Docker could.
+#[track_caller]
+fn restarts_unwatched(name: &str) -> bool {
+    sh("systemctl stop fs-agent.socket fs-agent.service");
+    let outcome = attempt(&format!("docker restart --time=0 {name}"));
+    if outcome.status != Some(0) {
+        outcome.failed(1, "pivot_root .: permission denied");
+    }
+    outcome.status == Some(0)
+}
+
+/// Starts the daemon, and then the container as soon as that can be done.
+fn recovers(name: &str) {
+    sh("systemctl start fs-agent.service");
+    eventually("it starts", || attempt(&format!("docker start {name}")).status == Some(0));
+}
+
 #[test]
-fn a_workspace_that_is_replaced_on_the_host_is_never_open() {
+fn a_workspace_that_the_host_replaces_is_never_open() {
     let (host, project) = (Host::alone(), workspace(&[]));
+    project.sh("cd ..; mv project first; cp -a first second; ln -s first project");
     let sandbox = Container::start(&host, "replaced", &project, "", "");
     sandbox.register("").succeeded();
-    project.sh("cd ..; mv project old; cp -a old project");
-    sh("systemctl stop fs-agent.socket fs-agent.service; docker restart --time=0 replaced");
-    let read = sandbox.exec(READ_BOTH);
-    sh("systemctl start fs-agent.service");
-    let closed = "cat: can't open 'src/a.c': Permission denied\n\
-                  cat: can't open '.env': Permission denied\n";
-    assert_eq!(read.succeeded(), if has_bpf() { closed } else { ONLY_ONE_READ });
-    eventually(|| sandbox.exec(READ_BOTH).stdout == ONLY_ONE_READ);
+    let changes = [
+        "ln -sfn second project",
+        "mv second old; cp -a old second",
+        "mount -t tmpfs none second; cp -a old/. second",
+    ];
+    // The launcher looks for itself each time, so once is enough there.
+    for change in &changes[..if has_bpf() { 3 } else { 1 }] {
+        project.sh(&format!("cd ..; {change}"));
+        assert_eq!(restarts_unwatched("replaced"), !has_bpf(), "{change}");
+        recovers("replaced");
+        assert_eq!(sandbox.exec(READ_BOTH).succeeded(), ONLY_ONE_READ, "{change}");
+    }
+    if has_bpf() {
+        assert_eq!(host.event("replaced", "denied")["data"]["reason"], "other_workspace");
+        project.sh("cd ..; umount --lazy second");
+    }
+}
+
+#[test]
+fn a_volume_below_the_workspace_is_governed_through_restarts() {
+    let (host, project) = (Host::alone(), workspace(&["vendor/", "again/"]));
+    project.sh("mkdir ../vendor; printf lib >../vendor/lib.c; echo key >../vendor/.env
+        chown -R 10001:10001 ../vendor");
+    let [vendor, src] = [project.beside("vendor"), project.path("src")];
+    let (vendor, src) = (vendor.display(), src.display());
+    let flags = format!("--volume {vendor}:/workspace/vendor --volume {src}:/workspace/again");
+    let sandbox = Container::start(&host, "volume", &project, &flags, "");
+    sandbox.register("").succeeded();
+    let is_governed = || {
+        let read = sandbox.exec("touch vendor/new || true; cat again/a.c vendor/lib.c vendor/.env");
+        read.failed(1, "'vendor/.env': Permission denied");
+        assert_eq!(read.stdout, "src/a.clib");
+        assert_eq!(project.sh("ls -A ../vendor"), ".env\nlib.c\n");
+    };
+    is_governed();
+    host.refusal("volume", "vendor/.env", 1);
+    assert!(restarts_unwatched("volume"));
+    is_governed();
+
+    project.sh("cd ..; mv vendor old; cp -a old vendor");
+    assert_eq!(restarts_unwatched("volume"), !has_bpf());
+    recovers("volume");
+    is_governed();
 }

@@ -1,13 +1,15 @@
 //! Temporality's flow, from a sandbox's start to its removal.
 
+use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use fs_tests::Backend;
+use fs_tests::daemon::eventually;
 use serde_json::{Value, json};
 
 use crate::container::{Container, ONLY_ONE_READ, READ_BOTH, answer, register};
-use crate::host::{AS_KERNEL, Host, METRICS, attempt, eventually, has_bpf, listed, sh, workspace};
+use crate::host::{AS_KERNEL, Host, METRICS, attempt, has_bpf, listed, sh, workspace};
 
 fn metric(name: &str) -> u64 {
     let (mut stream, mut page) = (TcpStream::connect(METRICS).unwrap(), String::new());
@@ -23,10 +25,17 @@ fn a_sandboxs_refusals_reach_the_journal_and_journald() {
     let sandbox = Container::start(&host, "flow", &project, "", "");
     let identity = "--project shop --task task-3 --actor user-7 --actor-type agent";
     // The kernel has a container of its own, and sees neither the host's processes nor its cgroups.
+    let kernel = json!({"services": {"agent-kernel": {
+        "image": host.image, "network_mode": "none", "cap_drop": ["ALL"], "user": "10001:10001",
+    }}});
+    let (stack, added) =
+        (project.beside("scratch"), include_str!("../../../packaging/compose.override.yml"));
+    fs::write(stack.join("docker-compose.yml"), kernel.to_string()).unwrap();
+    fs::write(stack.join("compose.override.yml"), added).unwrap();
     let kernel = format!(
-        "docker run --rm --network=none --cap-drop=ALL --user 10001:10001 --volume $file:$file:ro \
-         --volume /run/fs-agent:/run/fs-agent:ro --volume /usr/bin/fs-agent:/bin/fs-agent:ro {}",
-        host.image
+        "cd {}; docker-compose run --rm -T --volume $file:$file:ro agent-kernel \
+         sh -ec 'test -x $KERNEL_SANDBOX_LAUNCHER; exec \"$@\"' sh",
+        stack.display()
     );
     let registered = answer(register(&kernel, "flow", &format!("--container flow {identity}")));
     assert_eq!(registered["backend"], Backend::current().word());
@@ -56,17 +65,27 @@ fn a_sandboxs_refusals_reach_the_journal_and_journald() {
     assert_eq!(host.event("flow", "changed")["data"]["path"], "src/b.c");
 
     let query = "journalctl -u fs-agent -o json FS_AGENT_RUN=flow FS_AGENT_PATH=.env";
-    eventually(|| !sh(query).is_empty());
+    eventually("journald has it", || !sh(query).is_empty());
     let entry: Value = serde_json::from_str(&sh(query)).unwrap();
     assert_eq!(entry["FS_AGENT_EVENT_ID"], refusal["event_id"]);
 
-    let read_log = "fs-agent events --json --run flow";
+    let read_log = "fs-agent events --json --run flow --since 2h";
     let in_group = format!("setpriv --reuid=10003 --regid=10003 --groups=fs-agent {read_log}");
     assert!(sh(&in_group).contains(refusal["event_id"].as_str().unwrap()));
     assert_ne!(attempt(&format!("{AS_KERNEL} {read_log}")).status, Some(0));
     assert_eq!(metric("bpf_enforcing"), u64::from(has_bpf()));
     assert!(metric("runs") >= 1 && metric("refusals_total") >= 3);
     assert!(metric("journal_delivered_total") >= 1);
+    let findings: Vec<Value> = sh("fs-agent doctor --json")
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
+    for (check, works) in
+        [("daemon", true), ("cgroups", true), ("journal", true), ("bpf", has_bpf())]
+    {
+        let finding = findings.iter().find(|finding| finding["check"] == check).unwrap();
+        assert_eq!(finding["works"], works, "{finding}");
+    }
 
     drop(sandbox);
     assert_eq!(host.event("flow", "run_ended")["data"]["cause"], "exited");

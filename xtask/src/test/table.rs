@@ -15,7 +15,7 @@ const SUITES: &[Suite] = &[
     suite("broker", &[Native, User, Landlock6_1]).needs(&[GO]),
     suite("broker-docker", &[ServiceLandlock]),
     suite("codex", &[Native, Bpf6_12]).with_npm("@openai/codex@0.177.4"),
-    suite("daemon", &[Bpf6_1, Landlock6_1]).own_daemon(),
+    suite("daemon", &[Bpf6_1, Landlock6_1]).own_daemon().needs(&[("strace", "strace"), JSON_SCHEMA]),
     suite("daemon-load", &[Bpf6_12]).own_daemon().needs(&[GO]),
     suite("events", &[Native, User]),
     suite("events-system", &[ServiceLandlock]),
@@ -23,7 +23,7 @@ const SUITES: &[Suite] = &[
     suite("gateway-socket", &[Bpf6_12, Landlock6_1]),
     suite("mounts", &[Bpf6_1, Bpf6_12, Landlock6_1]).needs(FILE_SYSTEMS),
     suite("newcomer", &[Native]).needs(&[("npm", "npm"), GO]),
-    suite("service", &[ServiceBpf, ServiceLandlock]),
+    suite("service", &[ServiceBpf, ServiceLandlock]).needs(&[("docker-compose", "docker-compose")]),
     suite("tasks", &[Native, Bpf6_12]),
     suite("tasks-steps", &[Native]).needs(&[("strace", "strace")]),
     suite("work", &[Native, Bpf6_12]).needs(&[("npm", "npm"), ("vim", "vim")]),
@@ -47,6 +47,7 @@ pub const TOOLS: &[Need] = &[
     ("mkfs.ext4", "e2fsprogs"),
 ];
 const GO: Need = ("go", "golang-go");
+const JSON_SCHEMA: Need = ("/usr/share/doc/python3-jsonschema", "python3-jsonschema");
 const FILE_SYSTEMS: &[Need] =
     &[("mkfs.xfs", "xfsprogs"), ("mkfs.btrfs", "btrfs-progs"), ("mkfs.vfat", "dosfstools")];
 const DOCKER: &[Need] = &[

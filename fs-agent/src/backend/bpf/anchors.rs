@@ -30,8 +30,16 @@ pub struct Site<'a> {
     /// Whether mounts in which all is allowed go without an anchor, which allows all too. A host
     /// has a few for every container, and each container's scope need not have them.
     pub sparse: bool,
-    /// A folder that the layout does not show, and its name as one more anchor.
-    pub beyond: Option<(BorrowedFd<'a>, &'a Place)>,
+    /// For a cgroup in which containers start.
+    pub expected: Option<&'a Expected>,
+}
+
+/// The mounts that a container must have in order to start.
+pub struct Expected {
+    /// The root of the one that holds the workspace.
+    pub holder: OwnedFd,
+    /// The roots of all that may be inside that one, and their names unless the layout has others.
+    pub mounts: Vec<(OwnedFd, Option<Place>)>,
 }
 
 /// A standard stream that a run inherits, and may open again with the access that it has.
@@ -60,6 +68,7 @@ pub struct Survey {
     pub held: Option<OwnedFd>,
     pub anchors: Anchors,
     pub may_fold: bool,
+    pub holder: InodeId,
 }
 
 impl Identifier<'_> {
@@ -86,44 +95,22 @@ impl Identifier<'_> {
     }
 
     pub fn survey(&self, site: Site<'_>) -> Result<Survey, ScopeError> {
-        let (layout, outside) = (site.layout, site.confinement.outside());
+        let layout = site.layout;
         if let Some(mount) = layout.workspace_mounts().find(|mount| mount.kind == "nfs4") {
             return Err(ScopeError::Nfs(mount.point.clone()));
         }
-        let open = |path: &[u8]| {
-            let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
-            rustix::fs::openat2(
-                site.root,
-                path,
-                OFlags::PATH | OFlags::CLOEXEC,
-                Mode::empty(),
-                resolve,
-            )
-            .map_err(|errno| ScopeError::Open(path.into(), errno))
-        };
         // The trailing slash makes anything but a folder an error.
-        let held = open(layout.workspace().join("").as_os_str().as_bytes())?;
+        let held = site.open(layout.workspace().join("").as_os_str().as_bytes())?;
         let workspace = self.identify(held.as_fd())?;
         let held = (workspace.inode.generation == 0).then_some(held);
         let anchors = [(workspace.inode, Some(Place::Workspace("".into())))].into_iter().collect();
-        let mut survey = Survey { workspace, held, anchors, may_fold: workspace.may_fold != 0 };
-        let sparse = site.sparse && !site.confinement.terms().governs_host();
-        for path in layout.fixed_paths().collect::<FxHashSet<_>>() {
-            let place = layout.locate(path);
-            let file = match &place {
-                Some(Place::Host(name))
-                    if sparse
-                        && outside.rights_of(name) == Rights::ALL
-                        && outside.span_beneath(outside.state_of(name)).all == Rights::ALL =>
-                {
-                    continue;
-                }
+        let (may_fold, holder) = (workspace.may_fold != 0, InodeId::default());
+        let mut survey = Survey { workspace, held, anchors, may_fold, holder };
+        for (path, place) in site.wanted() {
+            let file = match site.open(path) {
                 // With no anchor, a host's mount is closed. FUSE hides some even from root.
-                Some(Place::Host(_)) => match open(path) {
-                    Ok(file) => file,
-                    Err(_) => continue,
-                },
-                _ => open(path)?,
+                Err(_) if matches!(place, Some(Place::Host(_))) => continue,
+                file => file?,
             };
             let identity = self.identify(file.as_fd())?;
             survey.may_fold |= identity.may_fold != 0;
@@ -135,27 +122,69 @@ impl Identifier<'_> {
                 _ => return Err(ScopeError::Ambiguous(path.into())),
             }
         }
-        if let Some((folder, place)) = site.beyond {
-            survey.anchors.entry(self.identify(folder)?.inode).or_insert(Some(place.clone()));
+        if let Some(Expected { holder, mounts }) = site.expected {
+            survey.holder = self.identify(holder.as_fd())?.inode;
+            for (root, place) in mounts {
+                let identity = self.identify(root.as_fd())?;
+                survey.may_fold |= identity.may_fold != 0;
+                survey.anchors.entry(identity.inode).or_insert_with(|| place.clone());
+            }
         }
         Ok(survey)
     }
+
+    /// Adds the anchors that `site` has outside the workspace, and says whether one of their
+    /// filesystems can have folders that ignore case.
+    pub fn add_outside(&self, site: Site<'_>, anchors: &mut Anchors) -> Result<bool, ScopeError> {
+        let mut may_fold = false;
+        for (path, place) in site.wanted() {
+            if let (Some(Place::Host(_)), Ok(file)) = (&place, site.open(path)) {
+                let identity = self.identify(file.as_fd())?;
+                may_fold |= identity.may_fold != 0;
+                anchors.entry(identity.inode).or_insert(place);
+            }
+        }
+        Ok(may_fold)
+    }
+}
+
+impl<'a> Site<'a> {
+    /// The paths that need an anchor, and their names.
+    fn wanted(self) -> impl Iterator<Item = (&'a [u8], Option<Place>)> {
+        let outside = self.confinement.outside();
+        let sparse = self.sparse && !self.confinement.terms().governs_host();
+        let is_open = move |name: &[u8]| {
+            outside.rights_of(name) == Rights::ALL
+                && outside.span_beneath(outside.state_of(name)).all == Rights::ALL
+        };
+        let paths = self.layout.fixed_paths().collect::<FxHashSet<_>>().into_iter();
+        paths.map(move |path| (path, self.layout.locate(path))).filter(
+            move |(_, place)| !matches!(place, Some(Place::Host(name)) if sparse && is_open(name)),
+        )
+    }
+
+    fn open(self, path: &[u8]) -> Result<OwnedFd, ScopeError> {
+        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
+        rustix::fs::openat2(self.root, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve)
+            .map_err(|errno| ScopeError::Open(path.into(), errno))
+    }
+}
+
+/// The [`Scope::filter`].
+pub fn filter(anchors: &Anchors) -> [u8; 256] {
+    let mut filter = [0; _];
+    for (byte, mask) in anchors.keys().map(|inode| filter_bit(inode.number)) {
+        filter[byte] |= mask;
+    }
+    filter
 }
 
 impl Survey {
     /// The [`Scope::flags`].
     pub fn flags(&self, site: Site<'_>) -> u32 {
         let host = if site.confinement.terms().governs_host() { Scope::GOVERNS_HOST } else { 0 };
-        host | if self.may_fold { Scope::MAY_FOLD } else { 0 }
-    }
-
-    /// The [`Scope::filter`].
-    pub fn filter(&self) -> [u8; 256] {
-        let mut filter = [0; _];
-        for (byte, mask) in self.anchors.keys().map(|inode| filter_bit(inode.number)) {
-            filter[byte] |= mask;
-        }
-        filter
+        let containers = if site.expected.is_some() { Scope::STARTS_CONTAINERS } else { 0 };
+        host | containers | if self.may_fold { Scope::MAY_FOLD } else { 0 }
     }
 
     /// The [`Scope::root_dentry`].

@@ -4,7 +4,7 @@ use std::mem::offset_of;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
-use aya::maps::Map;
+use aya::maps::{Map, MapData};
 use fs_common::maps::{self, BUCKET_UNIT, BtrfsOffsets, Identity, Scope, Shared};
 
 use super::StartError;
@@ -13,12 +13,25 @@ use crate::sys::mapping::Mapping;
 /// The index of a [`Scope`].
 pub type Slot = u32;
 
+/// Where the storage for automata begins.
+const WORDS_START: usize = offset_of!(Shared, words);
+
+/// All but the storage for automata.
 pub struct Memory(Mapping);
 
+/// The storage for automata. The kernel makes all of a mapping resident at once, so only the part
+/// that is in use is mapped.
+pub struct Words {
+    map: MapData,
+    mapping: Mapping,
+    /// The words that are mapped.
+    reach: usize,
+}
+
 impl Memory {
-    pub fn new(map: &Map) -> Result<Self, StartError> {
+    pub fn new(map: Map) -> Result<(Self, Words), StartError> {
         let Map::Array(data) = map else { return Err(StartError::Object("main map")) };
-        let memory = Self(Mapping::new(data.fd().as_fd(), 0, size_of::<Shared>(), true)?);
+        let memory = Self(Mapping::new(data.fd().as_fd(), 0, WORDS_START, true)?);
         if memory.instance() == 0 {
             let mut random = [0; 8];
             rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
@@ -26,7 +39,7 @@ impl Memory {
             let instance = u64::from_ne_bytes(random) >> 1 | 1;
             memory.0.long(offset_of!(Shared, instance)).store(instance, Ordering::SeqCst);
         }
-        Ok(memory)
+        Ok((memory, Words { mapping: Words::map(&data, 1)?, map: data, reach: 0 }))
     }
 
     pub fn instance(&self) -> u64 {
@@ -95,9 +108,32 @@ impl Memory {
     fn scope_at(slot: Slot) -> usize {
         offset_of!(Shared, scopes) + slot as usize * size_of::<Scope>()
     }
+}
 
-    /// `count` words of the storage for automata.
-    pub fn words(&self, start: u32, count: u32) -> &[AtomicU32] {
-        self.0.words(offset_of!(Shared, words) + start as usize * 4, count as usize)
+impl Words {
+    /// The mapping changes by so many words at a time.
+    const STEP: usize = 1 << 16;
+
+    /// Maps the words before `end`, and few more.
+    pub fn fit(&mut self, end: u32) -> rustix::io::Result<()> {
+        let reach = (end as usize).max(1).next_multiple_of(Self::STEP);
+        if reach != self.reach {
+            (self.mapping, self.reach) = (Self::map(&self.map, reach)?, reach);
+        }
+        Ok(())
+    }
+
+    /// `count` words from `start`, all of which are mapped.
+    pub fn get(&self, start: u32, count: u32) -> &[AtomicU32] {
+        self.mapping.words(Self::lead() + start as usize * 4, count as usize)
+    }
+
+    fn map(map: &MapData, words: usize) -> rustix::io::Result<Mapping> {
+        Mapping::new(map.fd().as_fd(), WORDS_START - Self::lead(), Self::lead() + words * 4, true)
+    }
+
+    /// From the start of a page to the first word.
+    fn lead() -> usize {
+        WORDS_START % rustix::param::page_size()
     }
 }

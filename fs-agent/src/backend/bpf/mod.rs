@@ -19,7 +19,7 @@ mod types;
 
 use std::path::Path;
 
-pub use self::anchors::{Site, Stream};
+pub use self::anchors::{Expected, Site, Stream};
 pub use self::error::{ScopeError, StartError};
 pub use self::programs::{Pins, check_support, is_pinned};
 pub use self::ring::{Record, Ring};

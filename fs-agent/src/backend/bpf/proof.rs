@@ -54,7 +54,7 @@ fn attempt(
         layout: confinement.layout(),
         root: root.as_fd(),
         sparse: true,
-        beyond: None,
+        expected: None,
     };
     let serial = scopes.add(binding, site, &[], Quota::Full, &mut Vec::new())?;
     scopes.set_flags(serial, Scope::SILENT);

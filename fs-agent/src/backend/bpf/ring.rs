@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use aya::maps::{Map, MapData};
 use bstr::ByteSlice;
+use bytemuck::Zeroable;
 use fs_common::maps::RING_BYTES;
 use fs_common::record::{Head, PathHead};
 use fs_common::rules::{Operation, Reason, Side};
@@ -27,7 +28,7 @@ const HEADER_BYTES: usize = 8;
 pub struct Ring {
     map: MapData,
     consumer: Mapping,
-    /// A page with the producer's position, then the data twice over, so that no record wraps.
+    /// A page with the producer's position, then the data.
     producer: Mapping,
     position: u64,
     names: Vec<u32>,
@@ -47,7 +48,7 @@ impl Ring {
         let Map::RingBuf(map) = map else { return Err(StartError::Object("ring buffer")) };
         let page = rustix::param::page_size();
         let consumer = Mapping::new(map.fd().as_fd(), 0, page, true)?;
-        let producer = Mapping::new(map.fd().as_fd(), page, page + 2 * RING_BYTES as usize, false)?;
+        let producer = Mapping::new(map.fd().as_fd(), page, page + RING_BYTES as usize, false)?;
         let position = consumer.long(0).load(Ordering::Acquire);
         Ok(Self { map, consumer, producer, position, names: Vec::new(), boot: boot_time() })
     }
@@ -85,9 +86,8 @@ impl Ring {
             if self.position == self.end() {
                 return None;
             }
-            let at = rustix::param::page_size()
-                + usize::try_from(self.position % u64::from(RING_BYTES)).ok()?;
-            let header = self.producer.word(at).load(Ordering::Relaxed);
+            let start = self.position;
+            let header = self.producer.word(Self::offset(start)).load(Ordering::Relaxed);
             fence(Ordering::Acquire);
             if header & BUSY != 0 {
                 return None;
@@ -95,14 +95,34 @@ impl Ring {
             self.position +=
                 (u64::from(header & !DISCARDED) + HEADER_BYTES as u64).next_multiple_of(8);
             if header & DISCARDED == 0 {
-                break at + HEADER_BYTES;
+                break start + HEADER_BYTES as u64;
             }
         };
-        let head: Head = self.producer.read(start);
-        self.names.resize(head.source.end.max(head.target.end).div_ceil(4) as usize, 0);
-        self.producer.read_into(start + size_of::<Head>(), &mut self.names);
+        let (mut head, mut names) = ([Head::zeroed()], std::mem::take(&mut self.names));
+        self.copy(start, bytemuck::cast_slice_mut(&mut head));
+        let [head] = head;
+        names.resize(head.source.end.max(head.target.end).div_ceil(4) as usize, 0);
+        self.copy(start + size_of::<Head>() as u64, &mut names);
+        self.names = names;
         let at = self.boot + Duration::from_nanos(head.time);
         Some(Record { head, names: bytemuck::cast_slice(&self.names), at })
+    }
+
+    /// Goes back to `position`, which it has had since the last [`Self::free_to`].
+    pub fn rewind(&mut self, position: u64) {
+        self.position = position;
+    }
+
+    /// Fills `words` from `position` on, round the end of the ring.
+    fn copy(&self, position: u64, words: &mut [u32]) {
+        let room = (Self::offset(0) + RING_BYTES as usize - Self::offset(position)) / 4;
+        let (before, after) = words.split_at_mut(room.min(words.len()));
+        self.producer.read_into(Self::offset(position), before);
+        self.producer.read_into(Self::offset(0), after);
+    }
+
+    fn offset(position: u64) -> usize {
+        rustix::param::page_size() + usize::try_from(position % u64::from(RING_BYTES)).unwrap_or(0)
     }
 }
 

@@ -14,13 +14,12 @@ use fs_common::maps::{CgroupPath, LEVELS, SCOPES, Scope};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::thread::{MembarrierCommand, membarrier};
 
-use super::anchors::{Identifier, Site, Stream};
+use super::anchors::{Anchors, Identifier, Site, Stream, filter};
 use super::memory::{Memory, Slot};
 use super::programs::{Loaded, take_map};
 use super::sets::{Quota, Set, Sets};
 use super::{ScopeError, StartError};
 use crate::cgroup::{CgroupName, Cgroups};
-use crate::confinement::Confinement;
 use crate::layout::Place;
 
 /// Names a scope for as long as the maps exist.
@@ -93,9 +92,10 @@ pub struct Scopes {
 impl Scopes {
     /// Takes over the maps, with whatever an earlier daemon left in them.
     pub(super) fn adopt(Loaded { mut programs, remembers }: Loaded) -> Result<Self, StartError> {
+        let (memory, words) = Memory::new(take_map(&mut programs, "SHARED")?)?;
         let mut scopes = Self {
-            memory: Memory::new(&take_map(&mut programs, "SHARED")?)?,
-            sets: Sets::new(take_map(&mut programs, "ANCHORS")?)?,
+            memory,
+            sets: Sets::new(take_map(&mut programs, "ANCHORS")?, words)?,
             cgroups: take_map(&mut programs, "CGROUPS")?.try_into()?,
             paths: take_map(&mut programs, "PATHS")?.try_into()?,
             programs,
@@ -105,7 +105,7 @@ impl Scopes {
             retired: Retired::default(),
             cooling: Retired::default(),
         };
-        let mut sets = scopes.sets.adopt(&scopes.memory)?;
+        let mut sets = scopes.sets.adopt()?;
         let named =
             scopes.paths.iter().map(|entry| entry.map(|(path, slot)| (slot, Box::new(path))));
         let mut named = named.collect::<Result<FxHashMap<_, _>, _>>()?;
@@ -204,7 +204,8 @@ impl Scopes {
             self.sets.store(&self.memory, site.confinement, &survey.anchors, quota, names)?;
         (scope.anchors, scope.start, scope.root) = (set.number, start, survey.workspace.inode);
         (scope.flags, scope.filter, scope.root_dentry) =
-            (survey.flags(site), survey.filter(), survey.shortcut());
+            (survey.flags(site), filter(&survey.anchors), survey.shortcut());
+        scope.holder = survey.holder;
         self.free.pop();
         self.memory.set_scope(slot, &scope);
         self.levels[level as usize] += 1;
@@ -214,24 +215,28 @@ impl Scopes {
         Ok(scope.serial)
     }
 
-    /// Puts scopes under other rules for the same files, each all at once. Each comes with the
-    /// names of its anchors.
+    /// Puts scopes under other rules for the same workspace, each all at once. Each comes with the
+    /// names of its anchors, which only grow.
     ///
     /// # Errors
     /// If a limit is reached. All of them then keep their old rules.
     pub fn narrow<'a>(
         &mut self,
-        mut changes: impl Iterator<Item = (Serial, &'a Confinement, &'a [Place])>,
+        mut changes: impl Iterator<Item = (Serial, Site<'a>, &'a mut Vec<Place>)>,
         quota: Quota,
     ) -> Result<(), ScopeError> {
         let mut stored = Vec::new();
-        let outcome = changes.try_for_each(|(serial, confinement, names)| {
-            let anchors =
+        let outcome = changes.try_for_each(|(serial, site, names)| {
+            let mut anchors =
                 self.sets.anchors(&self.live.get(&serial).ok_or(ScopeError::Gone)?.set, names)?;
-            stored.push((
-                serial,
-                self.sets.store(&self.memory, confinement, &anchors, quota, &mut names.to_vec())?.0,
-            ));
+            // The new rules may reach mounts that needed no anchor.
+            if site.sparse && self.identifier().add_outside(site, &mut anchors)? {
+                self.set_flags(serial, Scope::MAY_FOLD);
+            }
+            self.widen_filter(serial, &anchors);
+            let (set, _) =
+                self.sets.store(&self.memory, site.confinement, &anchors, quota, names)?;
+            stored.push((serial, set));
             Ok(())
         });
         for (serial, set) in stored {
@@ -255,17 +260,27 @@ impl Scopes {
         let live = self.live.get_mut(&serial).ok_or(ScopeError::Gone)?;
         let (set, _) =
             self.sets.store(&self.memory, site.confinement, &survey.anchors, Quota::Full, names)?;
-        let filter: [u32; 64] = bytemuck::pod_read_unaligned(&survey.filter());
-        for (index, bits) in filter.into_iter().enumerate() {
-            self.memory
-                .scope_word(live.slot, offset_of!(Scope, filter) + index * 4)
-                .fetch_or(bits, SeqCst);
-        }
-        let flags = survey.flags(site);
+        let (flags, slot) = (survey.flags(site), live.slot);
         live.workspace = survey.held;
+        self.widen_filter(serial, &survey.anchors);
         self.set_flags(serial, flags);
         self.swap(serial, set);
+        // Last, so that no container starts with a folder that has no anchor yet.
+        let holder: [u64; 3] = bytemuck::cast(survey.holder);
+        for (index, word) in holder.into_iter().enumerate() {
+            self.memory.scope_long(slot, offset_of!(Scope, holder) + index * 8).store(word, SeqCst);
+        }
         Ok(())
+    }
+
+    /// A bit too many only costs a look-up, so none is ever cleared.
+    fn widen_filter(&self, serial: Serial, anchors: &Anchors) {
+        let Some(live) = self.live.get(&serial) else { return };
+        let words: [u32; 64] = bytemuck::pod_read_unaligned(&filter(anchors));
+        for (index, bits) in words.into_iter().enumerate() {
+            let word = self.memory.scope_word(live.slot, offset_of!(Scope, filter) + index * 4);
+            word.fetch_or(bits, SeqCst);
+        }
     }
 
     fn swap(&mut self, serial: Serial, mut set: Set) {

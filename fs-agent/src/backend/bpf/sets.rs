@@ -6,10 +6,10 @@ use fs_common::maps::{ANCHORS, Anchor, AnchorKey, Area, InodeId, WORDS};
 use fs_common::record::NO_PATH;
 use rustc_hash::FxHashMap;
 
-use super::ScopeError;
 use super::anchors::Anchors;
-use super::memory::Memory;
+use super::memory::{Memory, Words};
 use super::tables::{Stored, Tables};
+use super::{ScopeError, StartError};
 use crate::confinement::Confinement;
 use crate::layout::Place;
 
@@ -47,12 +47,12 @@ pub struct Sets {
 }
 
 impl Sets {
-    pub fn new(map: Map) -> Result<Self, MapError> {
-        Ok(Self { map: map.try_into()?, entries: 0, tables: Tables::default() })
+    pub fn new(map: Map, words: Words) -> Result<Self, MapError> {
+        Ok(Self { map: map.try_into()?, entries: 0, tables: Tables::new(words) })
     }
 
     /// The sets that an earlier daemon stored, by number.
-    pub fn adopt(&mut self, memory: &Memory) -> Result<FxHashMap<u64, Set>, MapError> {
+    pub fn adopt(&mut self) -> Result<FxHashMap<u64, Set>, StartError> {
         let mut sets = FxHashMap::<u64, Set>::default();
         for entry in &self.map {
             let (key, anchor): (AnchorKey, Anchor) =
@@ -63,7 +63,7 @@ impl Sets {
             self.entries += 1;
             if !set.tables.contains(&Stored(anchor.classes)) {
                 set.tables.push(Stored(anchor.classes));
-                self.tables.adopt(memory, Stored(anchor.classes));
+                self.tables.adopt(Stored(anchor.classes))?;
             }
         }
         Ok(sets)
@@ -99,7 +99,7 @@ impl Sets {
         let filled = [confinement.inside(), confinement.outside()]
             .into_iter()
             .try_for_each(|automaton| {
-                set.tables.push(self.tables.acquire(memory, automaton, quota.of(WORDS))?);
+                set.tables.push(self.tables.acquire(automaton, quota.of(WORDS))?);
                 Ok(())
             })
             .and_then(|()| self.insert(&mut set, confinement, anchors, names));

@@ -7,7 +7,7 @@ use fs_common::automaton::State;
 use fs_common::maps::CLASS_WORDS;
 
 use super::ScopeError;
-use super::memory::Memory;
+use super::memory::Words;
 use crate::policy::Automaton;
 
 #[expect(clippy::cast_possible_truncation, reason = "a small constant")]
@@ -41,74 +41,80 @@ struct Entry {
     users: u32,
 }
 
-#[derive(Default)]
-pub struct Tables(BTreeMap<Stored, Entry>);
+pub struct Tables {
+    words: Words,
+    entries: BTreeMap<Stored, Entry>,
+}
 
 impl Tables {
+    pub fn new(words: Words) -> Self {
+        Self { words, entries: BTreeMap::new() }
+    }
+
     /// Counts one more user of a table that is in the map.
-    pub fn adopt(&mut self, memory: &Memory, stored: Stored) {
-        let size = memory.words(stored.0 - 1, 1)[0].load(Relaxed);
-        self.0.entry(stored).or_insert(Entry { size, users: 0 }).users += 1;
+    pub fn adopt(&mut self, stored: Stored) -> rustix::io::Result<()> {
+        self.words.fit(self.end().max(stored.0))?;
+        let size = self.words.get(stored.0 - 1, 1)[0].load(Relaxed);
+        self.entries.entry(stored).or_insert(Entry { size, users: 0 }).users += 1;
+        self.words.fit(self.end())
     }
 
     /// Finds `automaton` in the map, or stores it within the first `limit` words.
-    pub fn acquire(
-        &mut self,
-        memory: &Memory,
-        automaton: &Automaton,
-        limit: usize,
-    ) -> Result<Stored, ScopeError> {
+    pub fn acquire(&mut self, automaton: &Automaton, limit: usize) -> Result<Stored, ScopeError> {
         let no_room = || ScopeError::NoRoom(size_of_val(automaton.words()));
         let size = u32::try_from(CLASS_WORDS + automaton.words().len()).map_err(|_| no_room())?;
         let is_copy = |stored: Stored| {
-            memory
-                .words(stored.0, size)
-                .iter()
-                .map(|word| word.load(Relaxed))
-                .eq(stored.encode(automaton))
+            let words = self.words.get(stored.0, size).iter();
+            words.map(|word| word.load(Relaxed)).eq(stored.encode(automaton))
         };
-        let copy = self.0.iter().find(|(stored, entry)| entry.size == size && is_copy(**stored));
+        let mut entries = self.entries.iter();
+        let copy = entries.find(|(stored, entry)| entry.size == size && is_copy(**stored));
         let stored = if let Some((&stored, _)) = copy {
             stored
         } else {
-            let stored = self.gap(size, limit).ok_or_else(no_room)?;
+            let stored = gap(&self.entries, size, limit).ok_or_else(no_room)?;
+            self.words.fit(self.end().max(stored.0 + size)).map_err(|_| no_room())?;
             let words = std::iter::once(size).chain(stored.encode(automaton));
-            memory
-                .words(stored.0 - 1, size + 1)
-                .iter()
-                .zip(words)
-                .for_each(|(to, word)| to.store(word, Relaxed));
+            for (to, word) in self.words.get(stored.0 - 1, size + 1).iter().zip(words) {
+                to.store(word, Relaxed);
+            }
             stored
         };
-        self.adopt(memory, stored);
+        self.entries.entry(stored).or_insert(Entry { size, users: 0 }).users += 1;
         Ok(stored)
     }
 
     /// Counts one user less. No program may still be reading it for that user.
     pub fn release(&mut self, stored: Stored) {
-        if let Some(entry) = self.0.get_mut(&stored) {
+        if let Some(entry) = self.entries.get_mut(&stored) {
             entry.users -= 1;
             if entry.users == 0 {
-                self.0.remove(&stored);
+                self.entries.remove(&stored);
+                // If this fails, the larger mapping stays.
+                _ = self.words.fit(self.end());
             }
         }
     }
 
     /// The bytes in use.
     pub fn bytes(&self) -> usize {
-        self.0.values().map(|entry| entry.size as usize * 4).sum()
+        self.entries.values().map(|entry| entry.size as usize * 4).sum()
     }
 
-    fn gap(&self, size: u32, limit: usize) -> Option<Stored> {
-        let mut start = 1;
-        for (stored, entry) in &self.0 {
-            if start + size < stored.0 {
-                break;
-            }
-            start = stored.0 + entry.size + 1;
-        }
-        (start as usize + size as usize <= limit).then_some(Stored(start))
+    fn end(&self) -> u32 {
+        self.entries.last_key_value().map_or(0, |(stored, entry)| stored.0 + entry.size)
     }
+}
+
+fn gap(entries: &BTreeMap<Stored, Entry>, size: u32, limit: usize) -> Option<Stored> {
+    let mut start = 1;
+    for (stored, entry) in entries {
+        if start + size < stored.0 {
+            break;
+        }
+        start = stored.0 + entry.size + 1;
+    }
+    (start as usize + size as usize <= limit).then_some(Stored(start))
 }
 
 #[cfg(test)]
@@ -118,13 +124,12 @@ mod tests {
     #[test]
     fn a_gap_has_room_for_the_table_and_both_size_words() {
         let entry = |size| Entry { size, users: 1 };
-        let mut tables = Tables(
-            [(Stored(1), entry(10)), (Stored(12), entry(10)), (Stored(23), entry(5))].into(),
-        );
-        assert_eq!(tables.gap(1, 100), Some(Stored(29)));
-        tables.release(Stored(12));
-        assert_eq!(tables.gap(10, 100), Some(Stored(12)));
-        assert_eq!(tables.gap(11, 100), Some(Stored(29)));
-        assert_eq!(tables.gap(11, 39), None);
+        let mut tables =
+            [(Stored(1), entry(10)), (Stored(12), entry(10)), (Stored(23), entry(5))].into();
+        assert_eq!(gap(&tables, 1, 100), Some(Stored(29)));
+        tables.remove(&Stored(12));
+        assert_eq!(gap(&tables, 10, 100), Some(Stored(12)));
+        assert_eq!(gap(&tables, 11, 100), Some(Stored(29)));
+        assert_eq!(gap(&tables, 11, 39), None);
     }
 }
