@@ -5,6 +5,7 @@ mod readiness;
 mod registration;
 mod restarts;
 mod steering;
+mod traffic;
 
 use fs_tests::{Errno, Outcome, Run, call};
 use serde_json::{Value, json};
