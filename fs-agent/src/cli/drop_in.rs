@@ -11,12 +11,13 @@ use std::sync::Arc;
 use anyhow::{Context as _, ensure};
 
 use crate::backend::landlock::{Outlet, Run};
-use crate::confinement::{Confinement, Terms};
+use crate::confinement::{self, Confinement, Terms};
 use crate::events::{Context, Report};
 use crate::history;
 use crate::launch::{self, Launch};
 use crate::layout::Layout;
 use crate::policy::Policy;
+use crate::protocol;
 
 const NAME: &str = "landlock-launcher";
 const POLICY: &str = "TEMPORALITY_FS_POLICY";
@@ -59,6 +60,10 @@ fn confine(launch: Launch, policy: Policy) -> anyhow::Result<Run> {
     let layout = Layout::here(workspace.as_ref().map_or(Path::new("/workspace"), Path::new))?;
     let root = File::open("/")?;
     let mut terms = Terms::for_container(policy, &layout, root.as_fd())?;
+    // The daemon knows a run by its cgroup, so it would serve the command as it does our caller.
+    if let Some(socket) = layout.locate(&confinement::resolve(&protocol::socket())?.end) {
+        terms.close(&socket, "the daemon would act outside this policy");
+    }
     if let Some(task) = env::var_os(TASK).filter(|task| !task.is_empty()) {
         terms.keep_to(
             &task.to_string_lossy().parse().context(TASK)?,

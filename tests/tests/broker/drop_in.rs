@@ -1,7 +1,9 @@
 //! Under the names of Temporality's launcher, the binary takes that launcher's interface.
 
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use fs_tests::{Project, agent};
 
@@ -56,4 +58,33 @@ fn each_failure_of_its_own_is_125_with_the_known_words() {
     assert_eq!(status, Some(125));
     assert!(stderr.contains("refusing to run without filesystem enforcement:"), "{stderr}");
     assert!(!project.path("started").exists());
+}
+
+/// The daemon would take the command for whoever started the launcher, and open files for it.
+#[test]
+fn the_daemon_s_socket_is_closed_under_every_name_and_the_one_for_events_is_not() {
+    let project = Project::with(&["../run/events/", "../link -> run"]);
+    let script = "import os, socket, sys
+print(flush=True); input(); os.chdir(sys.argv[1])
+def connect(path): socket.socket(socket.AF_UNIX).connect(path)
+for step, *paths in [
+    (connect, 'link/agent.sock'), (connect, 'run/agent.sock'), (os.link, 'run/agent.sock', 'alias'),
+    (os.rename, 'run/agent.sock', 'alias'), (os.rename, 'run', 'moved'), (connect, 'link/events/events.sock'),
+]:
+    try: step(*paths); print('done')
+    except OSError as error: print(os.strerror(error.errno))";
+    let words = ["/usr/bin/python3", "-c", script, ".."];
+    let mut command = launcher(&project, "landlock-launcher", Some(POLICY), &words);
+    command.env("FS_AGENT_SOCKET", project.beside("link/agent.sock"));
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
+    lines.next().unwrap();
+    // A daemon can start after the launch.
+    let sockets = ["run/agent.sock", "run/events/events.sock"];
+    let _listeners = sockets.map(|name| UnixListener::bind(project.beside(name)).unwrap());
+    child.stdin.take().unwrap().write_all(b"\n").unwrap();
+    let (closed, stays) = ("Permission denied", "Invalid cross-device link");
+    assert_eq!(lines.collect::<Vec<_>>(), [closed, closed, closed, closed, stays, "done"]);
+    assert!(child.wait().unwrap().success());
+    assert!(project.beside("run/agent.sock").exists() && !project.beside("alias").exists());
 }

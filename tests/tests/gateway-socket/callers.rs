@@ -203,3 +203,27 @@ fn a_request_ends_with_its_budget() {
     }
     assert_eq!(client.check(Some(run), vec![Check::new(Act::Read, "39/file")]).unwrap(), []);
 }
+
+/// The daemon knows the command only as the controller that started it.
+#[test]
+fn the_drop_in_launcher_s_command_cannot_ask_round_its_policy() {
+    let project = Project::with(&["file"]);
+    let lax = Way::new(&project, &json!({}));
+    let launcher = project.beside("landlock-launcher");
+    fs_tests::install(&fs_tests::agent(), &launcher);
+    let mut command = Command::new(launcher);
+    command.arg(project.beside("fs-probe")).current_dir(project.root());
+    command.env("TEMPORALITY_FS_ROOT", project.root()).env("FS_AGENT_SOCKET", &*SOCKET);
+    command.env("TEMPORALITY_FS_POLICY", r#"{"deny": ["file"]}"#);
+    let mut run = Run::start(command, project.beside("stderr"), None);
+    let connect = |path: &std::path::Path| Op::Connect(path.to_str().unwrap().into());
+    assert_eq!(run.attempt(&connect(&SOCKET)), Err(Errno::ACCESS));
+    assert!(run.attempt(&connect(&fs_agent::protocol::events_socket(&SOCKET))).is_ok());
+    run.end();
+    let mut outside = caller(&project, "exec $0");
+    assert_eq!(
+        ask(&mut outside, "open", &json!({"run": lax.run, "path": "file"})),
+        json!({"ok": {}})
+    );
+    outside.end();
+}
