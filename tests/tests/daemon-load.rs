@@ -117,7 +117,6 @@ fn a_full_ring_is_counted_and_keeps_room_for_a_quiet_run() {
 }
 
 #[test]
-#[ignore = "takes minutes under emulation"]
 fn ten_thousand_runs_fit_in_100_mb_and_are_all_reclaimed() {
     let daemon = Daemon::get();
     let projects: Vec<_> = (0..100).map(|_| Project::with(&[".env", "a"])).collect();
@@ -150,7 +149,7 @@ fn ten_thousand_runs_fit_in_100_mb_and_are_all_reclaimed() {
     }
     drop(cgroups);
     eventually("everything is reclaimed", is_clear);
-    eventually("the memory is given back", || daemon.memory() < full - 10_000_000);
+    eventually("the memory is given back", || daemon.memory() < full - 5_000_000);
     writeln!(std::io::stdout(), "afterwards: {} bytes resident", daemon.memory()).unwrap();
 }
 

@@ -37,7 +37,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use rustix::time::{ClockId, clock_gettime};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
@@ -59,7 +58,7 @@ use crate::{history, sys};
 /// The pins are the host's, so there is one daemon whatever its socket is.
 const RUNTIME: &str = "/run/fs-agent";
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
-/// However many runs there are, sweeping takes at most a tenth of a processor.
+/// However many runs there are, looking at them takes at most a tenth of a processor.
 const SWEEP_REST: u32 = 9;
 /// A launcher's connection closes a moment before its process has left the cgroup.
 const EXIT_TIME: Duration = Duration::from_millis(20);
@@ -116,6 +115,7 @@ pub fn serve(config: Config) -> Result<(), DaemonError> {
     _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
     // Starting leaves a large, nearly empty heap, which the kernel would fill up to huge pages.
     _ = rustix::thread::disable_transparent_huge_pages(true);
+    sys::memory::share_heap();
     let service = Arc::new(start(config)?);
     sys::memory::trim();
 
@@ -215,17 +215,9 @@ async fn sweep(service: Arc<Service>, server: Arc<Server>) {
             sleep(EXIT_TIME).await;
         }
         let (sweep, service) = (Arc::clone(&sweep), Arc::clone(&service));
-        let spent = blocking(move || {
-            let before = thread_time();
-            lock(&sweep).run(&service);
-            thread_time().saturating_sub(before)
-        });
-        sleep(spent.await.unwrap_or_default() * SWEEP_REST).await;
+        let spent = blocking(move || lock(&sweep).run(&service)).await;
+        sleep(spent.unwrap_or_default() * SWEEP_REST).await;
     }
-}
-
-fn thread_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 /// Tells systemd that all is well for as long as the shared state can be had.

@@ -3,6 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
+use rustix::time::{ClockId, clock_gettime};
+
 use super::run::Kind;
 use super::service::{Service, State};
 use super::view::{self, HOST, View};
@@ -49,12 +51,14 @@ struct Seen {
 }
 
 impl Sweep {
-    pub fn run(&mut self, service: &Service) {
+    /// Returns the processor time that it took to find out what had changed.
+    pub fn run(&mut self, service: &Service) -> Duration {
+        let start = thread_time();
         let mut over = members(&service.state());
         self.vet(service, &over);
         let mut stopped = std::mem::take(&mut self.stopped);
         over.retain(|seen| self.is_over(service, seen, stopped.remove(&seen.cgroup)));
-        let is_quiet = over.is_empty();
+        let (is_quiet, spent) = (over.is_empty(), thread_time().saturating_sub(start));
         if !is_quiet {
             service.settle();
         }
@@ -79,6 +83,7 @@ impl Sweep {
             self.reclaimed = 0;
             sys::memory::trim();
         }
+        spent
     }
 
     /// Looks once at each container that has started under a parent, or has started again.
@@ -161,6 +166,10 @@ impl Sweep {
         }
         false
     }
+}
+
+fn thread_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 fn members(state: &State) -> Vec<Seen> {
