@@ -80,9 +80,14 @@ pub fn build_agent(flags: &[&str]) -> Result<PathBuf> {
     program(&executables("build", &[&["--bin=fs-agent"], flags].concat())?, "fs-agent")
 }
 
-/// Builds a release binary that needs no libraries. Only the last step differs from other builds.
+/// Builds the binary that is shipped, which needs no libraries.
 pub fn build_static_agent(target_flag: Option<&str>) -> Result<PathBuf> {
-    let flags =
-        ["--release", "--package=fs-agent", "--bin=fs-agent", "--", "-Ctarget-feature=+crt-static"];
+    let flags = [
+        "--profile=shipped",
+        "--package=fs-agent",
+        "--bin=fs-agent",
+        "--",
+        "-Ctarget-feature=+crt-static",
+    ];
     program(&executables("rustc", &[target_flag.as_slice(), &flags].concat())?, "fs-agent")
 }

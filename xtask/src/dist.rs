@@ -44,7 +44,7 @@ pub fn build() -> Result<Dist> {
 }
 
 /// Links against musl where its target and C compiler are installed, and otherwise glibc.
-fn build_static() -> Result<PathBuf> {
+pub fn build_static() -> Result<PathBuf> {
     let musl = format!("--target={}-unknown-linux-musl", std::env::consts::ARCH);
     let libraries = command!("rustc", "--print=target-libdir", musl).read()?;
     let has_musl = Path::new(&libraries).exists() && host::find("musl-gcc").is_some();

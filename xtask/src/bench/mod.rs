@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use self::figures::Figures;
 use self::policies::Size;
 use crate::vm::Series;
-use crate::{cargo, host};
+use crate::{dist, host};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -34,7 +34,7 @@ pub struct Options {
     /// Use this folder's small.json, medium.json and large.json instead of generated policies
     #[arg(long, value_name = "DIR")]
     policies: Option<PathBuf>,
-    /// Measure this binary instead of a release build
+    /// Measure this binary instead of the one that `dist` builds
     #[arg(long, value_name = "FILE")]
     agent: Option<PathBuf>,
     /// Put the figures and charts in docs/performance.md
@@ -103,7 +103,7 @@ impl Kit<'_> {
     fn fill(&self, options: &Options) -> Result<()> {
         let agent = match &options.agent {
             Some(agent) => agent.clone(),
-            None => cargo::build_agent(&["--release", "--package=fs-agent"])?,
+            None => dist::build_static()?,
         };
         fs::copy(&agent, self.agent()).with_context(|| agent.display().to_string())?;
         fs::copy(host::this_program(), self.xtask())?;
