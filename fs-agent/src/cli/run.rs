@@ -103,6 +103,7 @@ impl RunArgs {
             })?);
         }
         let (mut run, notices) = self.prepare(context)?;
+        run.confinement.finish()?;
         if let Some(mut confined) = self.backend.confine(&run)? {
             for notice in notices {
                 run.outlet.report.add(&notice);
@@ -133,7 +134,7 @@ impl RunArgs {
         let mut run = Run {
             launch: Launch::new("fs-agent", program.clone(), words.collect())
                 .with_environment(terms.environment()),
-            confinement: Arc::new(Confinement::new(terms, layout)?),
+            confinement: Arc::new(Confinement::begin(terms, layout)?),
             context,
             outlet: Outlet { report, wants_changes: self.events.is_some(), forward: None },
         };

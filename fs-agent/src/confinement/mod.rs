@@ -29,7 +29,7 @@ use self::worktrees::Fence;
 pub use self::worktrees::{BadTaskId, TaskId, WORKTREES, Worktree};
 use crate::layout::{Layout, Place};
 pub use crate::policy::CompileError;
-use crate::policy::rulebook::{CHANGE, Layer, Rulebook};
+use crate::policy::rulebook::{Bar, CHANGE, Layer, Rulebook};
 use crate::policy::{Automaton, Pattern, Span, Version};
 
 /// Sets the states of the outside automaton apart from those of the inside one.
@@ -42,7 +42,7 @@ pub struct Confinement {
     layout: Layout,
     version: Version,
     inside: Automaton,
-    outside: Automaton,
+    outside: OnceLock<Result<Automaton, CompileError>>,
     /// Closes the workspace's absolute path, by which a file is named only if the anchor is lost.
     lost_anchor: Clause,
     fences: Vec<Fence>,
@@ -56,43 +56,45 @@ impl Confinement {
     /// # Errors
     /// If an automaton would be too large.
     pub fn new(terms: Terms, layout: Layout) -> Result<Self, CompileError> {
+        let confinement = Self::begin(terms, layout)?;
+        confinement.finish().map(|()| confinement)
+    }
+
+    /// As [`Self::new`], but leaves the rules for outside the workspace to [`Self::finish`], which
+    /// another thread can then call. Should that fail, everything there is closed.
+    pub(crate) fn begin(terms: Terms, layout: Layout) -> Result<Self, CompileError> {
         let workspace = Pattern::literal(paths::workspace(&layout));
         let lost_anchor = Clause::new(Effect::Lost, workspace, "the workspace has moved".into());
-        let (mut inside, mut outside) = (Rulebook::of(terms.policy()), Rulebook::default());
-        for clause in terms.clauses.iter().chain([&lost_anchor]) {
-            let rules = if clause.pattern.is_absolute() { &mut outside } else { &mut inside };
-            rules.bars.push(clause.bar());
-        }
-        for grants in &terms.hosts {
-            let layer = |withholds, right, is_outside| {
-                let grants = grants.iter().filter(|grant| grant.access.rights().contains(right));
-                let patterns = grants.map(|grant| &grant.pattern);
-                let patterns = patterns.filter(|p| p.is_absolute() == is_outside).collect();
-                Layer { withholds, patterns }
-            };
-            inside.layers.push(layer(Rights::CONNECT, Rights::CONNECT, false));
-            outside.layers.extend([
-                layer(Rights::READ.with(CHANGE), Rights::READ, true),
-                layer(CHANGE, Rights::WRITE_DATA, true),
-                layer(Rights::WRITE.with(Rights::SYMLINK), Rights::WRITE, true),
-                layer(Rights::CONNECT, Rights::CONNECT, true),
-            ]);
-        }
+        let mut rules = Rulebook::of(terms.policy());
+        rules.bars.extend(bars(&terms.clauses, false));
+        let connect = |grants| layer(grants, Rights::CONNECT, Rights::CONNECT, false);
+        rules.layers.extend(terms.hosts.iter().map(Vec::as_slice).map(connect));
         let fences: Vec<Fence> = terms.worktrees.iter().map(Fence::new).collect();
-        let is_open = inside.is_empty() && fences.is_empty();
-        let roots = (!is_open).then(|| worktrees::roots(&inside, &fences));
-        let inside = Automaton::with_roots(&inside, roots.as_ref())?;
-        let outside = Automaton::new(&outside)?;
+        let is_open = rules.is_empty() && fences.is_empty();
+        let roots = (!is_open).then(|| worktrees::roots(&rules, &fences));
+        let inside = Automaton::with_roots(&rules, roots.as_ref())?;
         let version = terms.policy().version();
-        Ok(Self {
-            terms,
-            layout,
-            version,
-            inside,
-            outside,
-            lost_anchor,
-            fences,
-            filters: OnceLock::new(),
+        let (outside, filters) = Default::default();
+        Ok(Self { terms, layout, version, inside, outside, lost_anchor, fences, filters })
+    }
+
+    pub(crate) fn finish(&self) -> Result<(), CompileError> {
+        self.compiled_outside().as_ref().map(drop).map_err(Clone::clone)
+    }
+
+    fn compiled_outside(&self) -> &Result<Automaton, CompileError> {
+        self.outside.get_or_init(|| {
+            let mut rules = Rulebook::default();
+            rules.bars.extend(bars(&self.terms.clauses, true).chain([self.lost_anchor.bar()]));
+            for grants in &self.terms.hosts {
+                rules.layers.extend([
+                    layer(grants, Rights::READ.with(CHANGE), Rights::READ, true),
+                    layer(grants, CHANGE, Rights::WRITE_DATA, true),
+                    layer(grants, Rights::WRITE.with(Rights::SYMLINK), Rights::WRITE, true),
+                    layer(grants, Rights::CONNECT, Rights::CONNECT, true),
+                ]);
+            }
+            Automaton::new(&rules)
         })
     }
 
@@ -126,13 +128,13 @@ impl Confinement {
 
     /// The automaton for paths from `/`.
     pub fn outside(&self) -> &Automaton {
-        &self.outside
+        self.compiled_outside().as_ref().unwrap_or_else(|_| Automaton::closed())
     }
 
     fn find(&self, place: &Place) -> (&Automaton, State) {
         match place {
             Place::Workspace(path) => (&self.inside, self.inside.state_of(path)),
-            Place::Host(path) => (&self.outside, self.outside.state_of(path)),
+            Place::Host(path) => (self.outside(), self.outside().state_of(path)),
         }
     }
 
@@ -178,4 +180,15 @@ impl Confinement {
         roots.dedup_by(|later, earlier| paths::holds(earlier, later));
         roots
     }
+}
+
+fn bars(clauses: &[Clause], is_outside: bool) -> impl Iterator<Item = Bar<'_>> {
+    clauses.iter().filter(move |it| it.pattern.is_absolute() == is_outside).map(Clause::bar)
+}
+
+/// The layer that takes `withholds` from every path to which none of `grants` gives `right`.
+fn layer(grants: &[Grant], withholds: Rights, right: Rights, is_outside: bool) -> Layer<'_> {
+    let grants = grants.iter().filter(|grant| grant.access.rights().contains(right));
+    let patterns = grants.map(|grant| &grant.pattern).filter(|it| it.is_absolute() == is_outside);
+    Layer { withholds, patterns: patterns.collect() }
 }

@@ -112,7 +112,8 @@ impl Launch {
     ) -> Result<Running, LaunchError> {
         let (program, relay, parent) = (self.program()?, Relay::new()?, getpid());
         let child = sys::process::fork(|| match drop_privileges().map(|()| confine()) {
-            Ok(Ok(())) => self.missed(program.take_over(&relay, parent)),
+            Ok(Ok(())) if !tie_to(parent) => FAILED,
+            Ok(Ok(())) => self.missed(program.take_over(&relay)),
             Ok(Err(error)) => self.fail(&error),
             Err(error) => self.fail(&error),
         });
@@ -183,7 +184,8 @@ impl Running {
     }
 }
 
-/// Has this process killed when `parent` ends. `false` if it has ended already.
+/// Has this process killed when `parent` ends, since `SIGKILL` cannot be passed on. `false` if it
+/// has ended already.
 pub(crate) fn tie_to(parent: Pid) -> bool {
     set_parent_process_death_signal(Some(Signal::KILL)).is_ok() && getppid() == Some(parent)
 }

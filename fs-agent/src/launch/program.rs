@@ -6,9 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 
 use rustix::fs::Access;
 use rustix::io::Errno;
-use rustix::process::Pid;
 
-use super::{Relay, tie_to};
+use super::Relay;
 use crate::sys::process::{Strings, execute};
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/bin:/usr/bin";
@@ -55,12 +54,8 @@ impl Program {
         })
     }
 
-    /// Turns a new child of `parent` into the command, or says why not.
-    pub(crate) fn take_over(&self, relay: &Relay, parent: Pid) -> Errno {
-        // SIGKILL cannot be passed on, but must end the command as it would without a launcher.
-        if !tie_to(parent) {
-            return Errno::OWNERDEAD;
-        }
+    /// Turns a new child into the command, or says why not.
+    pub(crate) fn take_over(&self, relay: &Relay) -> Errno {
         relay.signals().restore();
         self.execute()
     }

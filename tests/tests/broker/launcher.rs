@@ -6,6 +6,7 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 
 use fs_tests::{Event, Project, agent, denied};
 use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
 
 use crate::{deny_env, output, put, results, run};
 
@@ -57,6 +58,17 @@ fn the_command_is_looked_for_as_a_shell_would() {
         assert_eq!((status, &*stdout), (Some(wanted), says), "{path}: {stderr}");
         assert_eq!(stderr.contains("denied/tool"), path.contains("denied"), "{stderr}");
     }
+}
+
+/// They are compiled while the command is being started.
+#[test]
+fn host_rules_that_are_too_complex_stop_the_launch() {
+    let project = Project::with(&[]);
+    let policy = json!({"host": {"deny": [format!("/srv/*a{}", "?".repeat(24))]}});
+    let (status, _, stderr) = results(&mut project.launch(&policy).command(&["touch", "started"]));
+    assert_eq!(status, Some(125), "{stderr}");
+    assert!(stderr.contains("too complex") && stderr.lines().count() == 1, "{stderr}");
+    assert!(!project.path("started").exists());
 }
 
 #[test]

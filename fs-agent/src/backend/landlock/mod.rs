@@ -36,7 +36,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use self::journal::{Forward, Outlet};
 pub use self::nested::{Enclosure, enclosing, is_enclosed};
-use crate::confinement::Confinement;
+use crate::confinement::{CompileError, Confinement};
 use crate::events::Context;
 use crate::launch::{FAILED, Launch, LaunchError};
 use crate::policy::Rule;
@@ -85,6 +85,9 @@ pub enum LandlockError {
         .0.source, text::quoted(.0.pattern.as_bstr())
     )]
     NotSubtree(Box<Rule>),
+    /// The rules for outside the workspace are too complex.
+    #[error(transparent)]
+    Compile(#[from] CompileError),
     /// The command could not be started.
     #[error(transparent)]
     Launch(#[from] LaunchError),

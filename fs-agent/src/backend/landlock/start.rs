@@ -75,6 +75,10 @@ fn spawn(
     let (filter, program) = (filter::compile(table::rules(kernel)), launch.program()?);
     let (parent, mut confined, mut missed) = (process::getpid(), None, None);
     let command = sys::process::vfork(|| {
+        // First of all: it shares the listener, so a dead broker's calls would wait for ever.
+        if !launch::tie_to(parent) {
+            return FAILED;
+        }
         let install = |()| {
             handover.install(&filter).map_err(|error| match error {
                 Errno::BUSY => LandlockError::ListenerTaken,
@@ -87,7 +91,7 @@ fn spawn(
         }
         // Any brokered call waits for the broker, which looks at the child and must find it alive.
         _ = process::test_kill_process(process::getpid());
-        launch.status_after(*missed.insert(program.take_over(relay, parent)))
+        launch.status_after(*missed.insert(program.take_over(relay)))
     });
     let command = command.map_err(at("start the command"))?;
     confined.ok_or_else(|| at("start the command")(Errno::INTR))??;
@@ -99,6 +103,7 @@ fn spawn(
 
 fn prepare(run: Run, kernel: Kernel, handover: &Handover) -> Result<Arc<Broker>, LandlockError> {
     let Run { confinement, context, outlet, .. } = run;
+    confinement.finish()?;
     let id = process::getpid();
     let procfs = Procfs::open().map_err(at("find this process in /proc"))?;
     let build = || {

@@ -128,8 +128,9 @@ fn seals(kernel: Kernel) -> (BitFlags<AccessFs>, BitFlags<Scope>) {
 fn readable(confinement: &Confinement) -> Vec<BString> {
     let layout = confinement.layout();
     let mut paths = confinement.executable_roots();
+    let exists = |path: &[u8]| rustix::fs::access(path, rustix::fs::Access::EXISTS).is_ok();
     // A rule can only be put on what exists, so what the run may yet make is covered from above.
-    for path in &mut paths {
+    for path in paths.iter_mut().filter(|path| !exists(path)) {
         if confinement.rights(&Place::Host(path.clone())).contains(Rights::WRITE) {
             let above = Path::new(OsStr::from_bytes(path)).ancestors().find(|it| it.exists());
             *path = above.map_or(&b"/"[..], |it| it.as_os_str().as_bytes()).into();

@@ -17,6 +17,7 @@ mod table;
 mod utf8;
 
 use std::fmt;
+use std::sync::LazyLock;
 
 use fs_common::automaton::{Rights, State, Table};
 
@@ -95,6 +96,17 @@ impl Automaton {
             table::write(&graph, &blocks)
         };
         graph.and_then(finish).map_err(|Overflow| CompileError { culprits: culprits() })
+    }
+
+    /// The automaton that gives no path any right.
+    pub(crate) fn closed() -> &'static Self {
+        static CLOSED: LazyLock<Automaton> = LazyLock::new(|| Automaton {
+            words: vec![0; 2],
+            classes: std::array::from_fn(|byte| u8::from(byte != 0)),
+            stride: 2,
+            root: State(0),
+        });
+        &CLOSED
     }
 
     /// The state of the root folder.
