@@ -18,6 +18,7 @@ pub mod protocol;
 pub mod resolve;
 pub mod review;
 
+mod sync;
 mod sys;
 pub mod task;
 pub mod text;

@@ -33,7 +33,7 @@ mod volumes;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -53,6 +53,7 @@ use crate::cgroup::{CgroupError, Cgroups};
 use crate::events::{Pipeline, PipelineError};
 use crate::launch::describe;
 use crate::protocol::{self, Failure};
+use crate::sync::lock;
 use crate::{history, sys};
 
 /// The pins are the host's, so there is one daemon whatever its socket is.
@@ -231,9 +232,4 @@ async fn watchdog(service: Arc<Service>, period: Duration) {
         }
         sleep(period).await;
     }
-}
-
-/// After a panic the kernel still enforces, and the watchdog has systemd restart the daemon.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -8,7 +8,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxHashMap;
@@ -17,6 +17,7 @@ use sha2::{Digest, Sha256};
 use super::sieve::Findings;
 use crate::events::Label;
 use crate::policy::Automaton;
+use crate::sync::lock;
 
 /// Part of every key, so that another version's entries are never read.
 const FORMAT: &str = "fs-agent history 1";
@@ -78,9 +79,7 @@ impl Cache {
     pub(super) fn get(&self, key: Key, automaton: &Automaton) -> Option<Findings> {
         let (slot, digest) = key.finish();
         let entry = match &self.0 {
-            Medium::Memory(slots) => {
-                slots.lock().unwrap_or_else(PoisonError::into_inner).get(&slot)?.clone()
-            }
+            Medium::Memory(slots) => lock(slots).get(&slot)?.clone(),
             Medium::Folder(folder) => fs::read(folder.join(slot.to_string())).ok()?,
         };
         serde_json::from_slice(entry.strip_prefix(&digest)?.strip_prefix(&fingerprint(automaton))?)
@@ -96,7 +95,7 @@ impl Cache {
         }
         match &self.0 {
             Medium::Memory(slots) => {
-                slots.lock().unwrap_or_else(PoisonError::into_inner).insert(slot, entry);
+                lock(slots).insert(slot, entry);
             }
             Medium::Folder(folder) => {
                 let draft = folder.join(Label::random().as_str());

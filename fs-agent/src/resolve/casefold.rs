@@ -1,7 +1,7 @@
 //! Finds folders that ignore case, in which `.ENV` would open a denied `.env`.
 
 use std::os::fd::AsFd;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use bstr::ByteSlice;
@@ -47,7 +47,7 @@ impl Cache {
     }
 
     fn lock(&self) -> MutexGuard<'_, (FxHashSet<Box<[u8]>>, Instant)> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::sync::lock(&self.0)
     }
 }
 

@@ -32,7 +32,7 @@ mod wall;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 pub use self::journal::{Forward, Outlet};
 pub use self::nested::{Enclosure, enclosing, is_enclosed};
@@ -40,6 +40,7 @@ use crate::confinement::{CompileError, Confinement};
 use crate::events::Context;
 use crate::launch::{FAILED, Launch, LaunchError};
 use crate::policy::Rule;
+use crate::sync::lock;
 use crate::text;
 
 /// Why a command could not be run under Landlock.
@@ -152,9 +153,4 @@ fn exit(code: u8) -> ExitStatus {
 /// Names the step at which a system call failed.
 fn at<E: Into<io::Error>>(step: &'static str) -> impl Fn(E) -> LandlockError {
     move |error| LandlockError::Setup(step, error.into())
-}
-
-/// Nothing under the broker's locks is left half-changed by a panic.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -39,21 +39,23 @@ pub(super) fn start(
     process::set_child_subreaper(Some(process::getpid())).map_err(at("adopt orphans"))?;
     wall::around_broker(kernel, &confinement)?.raise()?;
     let handover = Arc::new(Handover::new().map_err(at("make a pipe"))?);
-    let (ready, broker) = mpsc::sync_channel(1);
+    let ((made, resolver), (ready, broker)) = (mpsc::sync_channel(1), mpsc::sync_channel(1));
     let (theirs, failing) = (Arc::clone(&handover), launch.clone());
-    let answer = move || match prepare(run, kernel, &theirs) {
+    let answer = move || match prepare(run, kernel, &resolver, &theirs) {
         Ok(broker) => {
             _ = ready.send(Arc::clone(&broker));
             pool::work(&broker);
-            loop {
-                thread::park();
-            }
+            wait_for_end()
         }
         Err(error) => failing.fail(&error),
     };
     // This thread is about to wait for the command, so that one must end the process if it fails.
     thread::Builder::new().spawn(|| sys::process::finish(answer)).map_err(at("start a thread"))?;
 
+    // This evens out the two threads' work.
+    let root = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+    let resolver = root.and_then(|root| Resolver::new(root, confinement.layout()));
+    _ = made.send(resolver.map_err(at("set up the broker"))?);
     let wall = wall::around_run(kernel, &confinement)?;
     Cue::receive(launcher).map_err(at("reach the launcher"))?;
     let command = spawn(&launch, wall, kernel, &relay, &handover)?;
@@ -101,24 +103,28 @@ fn spawn(
     Ok(command)
 }
 
-fn prepare(run: Run, kernel: Kernel, handover: &Handover) -> Result<Arc<Broker>, LandlockError> {
+fn prepare(
+    run: Run,
+    kernel: Kernel,
+    resolver: &mpsc::Receiver<Resolver>,
+    handover: &Handover,
+) -> Result<Arc<Broker>, LandlockError> {
     let Run { confinement, context, outlet, .. } = run;
     confinement.finish()?;
     let id = process::getpid();
     let procfs = Procfs::open().map_err(at("find this process in /proc"))?;
+    // Without one, the other thread is saying why.
+    let resolver = resolver.recv().unwrap_or_else(|_| wait_for_end());
     let build = || {
-        let root = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-        let resolver = Resolver::new(root, confinement.layout())?;
         let mut ward = Ward::new(&resolver, Arc::clone(&confinement))?;
         procfs.inherit_streams(id, &mut ward)?;
         let journal = Journal::new(context, confinement, Sink::Launcher(Box::new(outlet)), None);
         let (layers, sockets) = (Layers::new(id, ward, journal)?, Sockets::new()?);
         let handed = handover.receive()?;
         withdraw()?;
-        Ok::<_, Errno>((resolver, layers, sockets, handed))
+        Ok::<_, Errno>((layers, sockets, handed))
     };
-    let (resolver, layers, sockets, (listener, command)) =
-        build().map_err(at("set up the broker"))?;
+    let (layers, sockets, (listener, command)) = build().map_err(at("set up the broker"))?;
     // Its memory is still this process's. The same right guards this file.
     if let Err(error @ (Errno::PERM | Errno::ACCESS)) =
         procfs.read(command, format_args!("personality"))
@@ -136,6 +142,12 @@ fn prepare(run: Run, kernel: Kernel, handover: &Handover) -> Result<Arc<Broker>,
         pool: pool::Pool::new(),
         has_seen_chroot: AtomicBool::new(false),
     }))
+}
+
+fn wait_for_end() -> ! {
+    loop {
+        thread::park();
+    }
 }
 
 /// Changes what the command must not inherit, before any of its calls is answered.

@@ -13,7 +13,7 @@ use std::error::Error;
 use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex};
 use std::thread::JoinHandle;
 
 pub use self::config::{Config, JournalConfig};
@@ -26,6 +26,7 @@ use self::queue::Queue;
 use self::writer::Writer;
 use super::Event;
 use super::log::{Chunk, Class, Log, LogError};
+use crate::sync::lock;
 
 /// Why a pipeline cannot start.
 #[derive(Debug, thiserror::Error)]
@@ -172,10 +173,6 @@ impl Shared {
         }
         .map_err(failed)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
