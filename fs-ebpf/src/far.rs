@@ -11,10 +11,12 @@ use fs_common::automaton::State;
 use fs_common::maps::{Anchor, Scope};
 use fs_common::rules::Reason;
 
+use crate::folders::{self, Moment};
 use crate::found::{Found, anchor_at};
 use crate::kernel::{Dentry, Probed};
 use crate::maps::Memory;
 use crate::name::{self, NAME_MAX};
+use crate::near;
 use crate::request::Request;
 use crate::runs::Run;
 use crate::verifier::{CONTINUE, Flow, Loop, STOP, global, opaque, repeat};
@@ -42,6 +44,8 @@ struct Walk {
     folder: Dentry<Probed>,
     /// During the descent, its state is that of `folder`.
     anchor: Anchor,
+    /// The [`Moment::stamp`] from before the climb.
+    stamp: u32,
     slot: u16,
     depth: u16,
     length: u16,
@@ -52,7 +56,9 @@ struct Walk {
     last: u8,
     ignores_case: u8,
     outcome: u8,
-    padding: [u8; 3],
+    /// Not zero if a folder on the way may be about to move.
+    locks: u8,
+    padding: [u8; 6],
 }
 
 impl Walk {
@@ -71,7 +77,11 @@ impl Walk {
 global! {
     fn climb_once(walk: &mut Walk) -> Flow, else STOP, {
         let Some(memory) = Memory::get() else { return STOP };
-        if let Some(anchor) = anchor_at(memory.scope(walk.slot.into()), walk.folder) {
+        let scope = memory.scope(walk.slot.into());
+        if walk.depth == 0 {
+            walk.stamp = Moment::now(memory, scope).stamp();
+        }
+        if let Some(anchor) = anchor_at(scope, walk.folder) {
             walk.anchor = anchor;
             return walk.end(ARRIVED);
         }
@@ -103,9 +113,13 @@ global! {
         let may_fold = memory.scope(walk.slot.into()).flags & Scope::MAY_FOLD != 0;
         walk.ignores_case |= u8::from(may_fold && walk.folder.ignores_case());
 
+        if walk.wanted == 0 {
+            remember_deep(walk);
+        }
         let sequence = dentry.sequence() & !1;
         let state = name::enter_probed(dentry, walk.anchor.classes, walk.anchor.state.0);
         let (length, in_place) = (dentry.name_length(), dentry.parent().address() == walk.folder.address());
+        walk.locks |= walk.folder.write_lock() as u8;
         if dentry.sequence() != sequence {
             return CONTINUE;
         }
@@ -127,6 +141,20 @@ global! {
         walk.reached &= walk.reached.wrapping_sub(1);
         walk.last -= 1;
         CONTINUE
+    }
+}
+
+global! {
+    /// Leaves the file's folder for the quick walk, which could not have come so far.
+    fn remember_deep(walk: &mut Walk) -> u32, else 0, {
+        let (Some(memory), Ok(depth)) = (Memory::get(), u8::try_from(walk.depth - 1)) else { return 0 };
+        let now = Moment::now(memory, memory.scope(walk.slot.into()));
+        let has_room = usize::from(walk.length) + NAME_MAX < PATH_MAX;
+        if usize::from(depth) >= near::DEPTH && has_room && walk.locks == 0 && now.stamp() == walk.stamp {
+            (walk.anchor.depth, walk.anchor.class) = (depth, Anchor::MIXED);
+            folders::remember(memory, now, walk.folder, &walk.anchor);
+        }
+        0
     }
 }
 

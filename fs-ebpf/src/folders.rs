@@ -8,7 +8,7 @@ use core::arch::asm;
 
 use fs_common::maps::{Anchor, Remembered, Scope};
 
-use crate::kernel::{Dentry, Direct};
+use crate::kernel::{Dentry, Direct, Reader};
 use crate::maps::Memory;
 
 /// What an entry must agree with. Taken before the walk that fills one.
@@ -29,6 +29,12 @@ impl Moment {
     #[inline(always)]
     pub fn now(memory: Memory, scope: &Scope) -> Self {
         Self { moves: fresh(memory.moves()), anchors: fresh(&scope.anchors) }
+    }
+
+    /// Both parts only grow, so this tells apart the moments of one walk in a quarter of the room.
+    #[inline(always)]
+    pub fn stamp(self) -> u32 {
+        (self.moves as u32).wrapping_add(self.anchors as u32)
     }
 
     /// The daemon clears this before it swaps the anchors, so read afterwards it cannot lead to
@@ -59,7 +65,7 @@ pub fn recall(memory: Memory, now: Moment, dentry: Dentry<Direct>, folder: &mut 
 
 /// Keeps `folder` as the state of `dentry`, unless another task is writing the same entry.
 #[inline(always)]
-pub fn remember(memory: Memory, now: Moment, dentry: Dentry<Direct>, folder: &Anchor) {
+pub fn remember<R: Reader>(memory: Memory, now: Moment, dentry: Dentry<R>, folder: &Anchor) {
     if !memory.remembers()
         || dentry.is_removed_or_encrypted()
         || !dentry.is_moved_only_through_hooks()

@@ -9,19 +9,26 @@ use serde_json::json;
 
 #[test]
 fn a_folder_that_is_moved_from_outside_is_judged_by_its_new_name() {
-    let project = Project::with(&["a/b/c/file"]);
-    let mut trial = project.trial(&json!({"deny": ["hidden", "a/gone"]}));
-    let file = trial.subject.hold("a/b/c/file", O_PATH);
-    for (from, to, name) in [("a", "hidden", "hidden/b/c/file"), ("a/b", "a/gone", "a/gone/c/file")]
-    {
+    // The kernel comes to the deeper ones by another walk.
+    for depth in [1, 13, 14, 40, 253, 254] {
+        let rest = "c/".repeat(depth) + "file";
+        let project = Project::with(&[&format!("a/b/{rest}"), &format!("a/b/{rest}.key")]);
+        let mut trial = project.trial(&json!({"deny": ["hidden", "a/gone", "**/*.key"]}));
+        let file = trial.subject.hold(&format!("a/b/{rest}"), O_PATH);
+        for (from, to, top) in [("a", "hidden", "hidden/b"), ("a/b", "a/gone", "a/gone")] {
+            trial.allows(Op::read(&file));
+            trial.allows(Op::read(&file));
+            fs::rename(project.path(from), project.path(to)).unwrap();
+            trial.refuses(Op::read(&file), denied("read", format!("{top}/{rest}")));
+            fs::rename(project.path(to), project.path(from)).unwrap();
+        }
         trial.allows(Op::read(&file));
-        trial.allows(Op::read(&file));
-        fs::rename(project.path(from), project.path(to)).unwrap();
-        trial.refuses(Op::read(&file), denied("read", name));
-        fs::rename(project.path(to), project.path(from)).unwrap();
+        let (key, new) = (format!("a/b/{rest}.key"), format!("a/b/{rest}.new"));
+        trial.refuses(Op::read(&key), denied("read", &key));
+        trial.changes(Op::create(&new));
+        let events = trial.finish();
+        assert!(events.iter().any(|it| it.is("changed") && it.text("path") == Some(&new)));
     }
-    trial.allows(Op::read(&file));
-    trial.finish();
 }
 
 #[test]

@@ -73,7 +73,7 @@ fn an_encrypted_folder_is_judged_by_its_plain_name_once_it_is_unlocked() {
         let name = [1, KEY_NAME, 0, 0, 0].map(u64::to_ne_bytes).concat();
         Arg::Bytes([&name, rest].concat())
     };
-    let key = [&[64][..], &[0; 39], &Vec::from_iter(0..64)].concat();
+    let key = [&[64][..], &[0; 39], &(0..64).collect::<Vec<u8>>()].concat();
     let add_key = call!(SYS_ioctl, root, ADD_KEY, named(&key));
     owner.must(&add_key);
     let aes = [&[0, 1, 4, 0][..], &KEY_NAME.to_ne_bytes()].concat();

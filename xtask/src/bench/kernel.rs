@@ -214,11 +214,7 @@ impl Trials {
     fn run(&self, contender: &Contender, extent: Extent) -> Result<Vec<(Trial, f64)>> {
         let mut counts = Vec::new();
         for (trial, _, probe) in self.single.iter().filter(|it| it.1 <= extent) {
-            let mut least = f64::MAX;
-            for _ in 0..if let Trial::Work(_) = trial { 3 } else { 1 } {
-                least = least.min(contender.probe::<1>(probe)?[0]);
-            }
-            counts.push((trial.clone(), least));
+            counts.push((trial.clone(), contender.probe::<1>(probe)?[0]));
         }
         if let Some(probe) = &self.change {
             let trials = ["create", "rename", "unlink"].map(Trial::Change);

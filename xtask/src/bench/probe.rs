@@ -24,7 +24,7 @@ pub enum Probe {
     Open { file: PathBuf, calls: u32, threads: u32 },
     /// One create, one rename and one unlink in a folder
     Change { folder: PathBuf, calls: u32 },
-    /// A command
+    /// A command, the quickest of three times
     Time {
         #[arg(last = true)]
         command: Vec<OsString>,
@@ -45,7 +45,8 @@ pub fn run(probe: &Probe) -> Result<()> {
             println!("{create} {rename} {unlink}");
         }
         Probe::Time { command } => {
-            println!("{}", nanoseconds(|| from_words(command)?.stdout(Stdio::null()).run())?);
+            let once = || nanoseconds(|| from_words(command)?.stdout(Stdio::null()).run());
+            println!("{}", once()?.min(once()?).min(once()?));
         }
         Probe::Landlock { folders, command } => {
             let rights = AccessFs::from_all(ABI::V5);
