@@ -34,8 +34,8 @@ impl Git {
     }
 
     /// Checks and packs the loose objects of the index, the stash, `HEAD` and all references but the
-    /// `branches`, whose tasks could make this fail.
-    pub fn shelter(&self, branches: &[String]) -> Result<(), TaskError> {
+    /// `branches`, whose tasks could make this fail. What the `sealed` commits hold is packed already.
+    pub fn shelter(&self, branches: &[String], sealed: &[&str]) -> Result<(), TaskError> {
         let loose = self.loose();
         if loose.is_empty() {
             return Ok(());
@@ -45,14 +45,18 @@ impl Git {
         let left_out: Vec<&str> = left_out.iter().map(String::as_str).collect();
         let references = self.line(&[&["rev-parse"], &left_out[..], &["--all"]].concat())?;
         let stash = self.line(&["rev-list", "-g", "--ignore-missing", "refs/stash", "--"])?;
-        let mut tips = String::from("HEAD\n");
-        for tip in references.lines().chain(stash.lines()) {
-            // So that the cost does not grow with the history.
-            let not = if loose.contains(tip.as_bytes()) { "" } else { "^" };
-            _ = writeln!(tips, "{not}{tip}");
+        let tips: Vec<&str> = references.lines().chain(stash.lines()).collect();
+        let mut range =
+            format!("HEAD\n{}", tips.iter().flat_map(|tip| [tip, "\n"]).collect::<String>());
+        for known in sealed {
+            _ = writeln!(range, "^{known}");
         }
-        let list = [&LIST[..1], &["--ignore-missing", "--indexed-objects"], &LIST[1..]].concat();
-        let held = self.feed(&list, tips.as_bytes())?;
+        // A pack that was fetched can stand on loose commits. Only the trees of those are read.
+        let commits = self.feed(&["rev-list", "--ignore-missing", "--stdin"], range.as_bytes())?;
+        let starts = commits.lines().chain(tips.iter().map(|tip| tip.as_bytes()));
+        let starts = starts.filter(|&id| loose.contains(id)).flat_map(|id| [id, b"\n"]);
+        let list = [&LIST[..1], &["--no-walk", "--indexed-objects"], &LIST[1..]].concat();
+        let held = self.feed(&list, &bstr::concat(starts))?;
         let wanted: Vec<&[u8]> = held.lines().filter(|&id| loose.contains(id)).collect();
         if wanted.is_empty() {
             return Ok(());

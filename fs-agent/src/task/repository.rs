@@ -111,8 +111,17 @@ impl Repository {
 
     /// Puts all that the owner has committed, stashed or staged out of the tasks' reach.
     pub fn shelter(&self) -> Result<(), TaskError> {
-        let worktrees = self.worktrees()?.into_iter();
-        self.main.shelter(&worktrees.filter_map(|(_, branch)| branch).collect::<Vec<_>>())
+        let (worktrees, sealed) = (self.worktrees()?, self.store.sealed()?);
+        let branches: Vec<_> = worktrees.iter().filter_map(|(_, branch)| branch.clone()).collect();
+        let sealed: Vec<_> = sealed.values().map(String::as_str).collect();
+        // Each of the owner's linked worktrees has an index and a `HEAD` of its own.
+        let owners = worktrees.into_iter().filter(|(_, branch)| branch.is_none());
+        let linked = owners.map(|(folder, _)| folder).filter(|it| it.join("HEAD").is_file());
+        let linked = linked.map(|own| Git { own, ..self.main.clone() });
+        [self.main.clone()]
+            .into_iter()
+            .chain(linked)
+            .try_for_each(|it| it.shelter(&branches, &sealed))
     }
 
     /// Git's folder for each linked worktree, and the branch of its task if it has one.

@@ -128,6 +128,19 @@ fn what_the_owner_has_committed_by_the_launch_is_out_of_a_task_s_reach() {
 }
 
 #[test]
+fn so_is_the_work_in_the_owner_s_other_worktrees_and_beneath_a_fetched_pack() {
+    let shop = with_two_tasks();
+    shop.0.sh("git worktree add -q --detach ../other; cd ../other
+        echo loose > list; git commit -qam loose; echo top > list; git commit -qam top
+        printf 'HEAD\\n^HEAD~\\n' | git pack-objects -q --revs ../project/.git/objects/pack/pack
+        git prune-packed; git branch fetched; git checkout -q --detach main
+        echo detached > list; git commit -qam detached; echo staged > list; git add list");
+    shop.work("a", "rm -rf ../../.git/objects/??");
+    let kept = shop.0.sh("cd ../other; git show fetched~:list HEAD:list :list");
+    assert_eq!(kept, "loose\ndetached\nstaged\n");
+}
+
+#[test]
 fn of_the_main_checkout_a_task_may_read_only_what_cargo_looks_up() {
     let shop = with_two_tasks();
     shop.0.add(&["Cargo.toml", ".cargo/config.toml", ".cargo/config", ".cargo/credentials.toml"]);
