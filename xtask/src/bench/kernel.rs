@@ -132,7 +132,11 @@ fn compare(kit: &Kit, errand: &mut Errand) -> Result<()> {
             registered = runs;
             figures.put(RUNS, &format!("one registration, up to {label}"), &kernel, each);
             for (who, contender) in [("in a run", &insider), ("outside", &outsider)] {
-                let added = contender.probe::<1>(&usual_open)?[0] - bare_open;
+                // The guest has one processor, on which the daemon now and then sweeps the runs.
+                let least = (0..5).try_fold(f64::MAX, |least, _| {
+                    contender.probe::<1>(&usual_open).map(|[count]| least.min(count))
+                });
+                let added = least? - bare_open;
                 figures.put(RUNS, &format!("added per open {who}, beside {label}"), &kernel, added);
             }
         }
