@@ -187,6 +187,8 @@ pub struct Identity {
     pub may_fold: u32,
     /// Not zero if it is on btrfs.
     pub on_btrfs: u32,
+    /// How many pid namespaces the daemon is below the first, as the container runtime is too.
+    pub nesting: u64,
 }
 
 /// Where btrfs keeps the id of an inode's subvolume. It may be a module that is loaded after the

@@ -20,6 +20,7 @@ fn identify(context: RawTracePointContext) -> u32 {
         dentry: dentry.address(),
         may_fold,
         on_btrfs: dentry.is_on_btrfs().into(),
+        nesting: Task::current().nesting().into(),
     });
     u32::from(inode.series == 0)
 }

@@ -88,6 +88,12 @@ impl Memory {
         opaque(entry as usize) as *mut Remembered
     }
 
+    /// See [`Identity::nesting`].
+    #[inline(always)]
+    pub fn nesting(self) -> u64 {
+        self.shared().identity.nesting
+    }
+
     #[inline(always)]
     pub fn btrfs(self) -> BtrfsOffsets {
         self.shared().btrfs

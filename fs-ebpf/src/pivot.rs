@@ -39,13 +39,17 @@ impl Loop for Tour {
 /// Whether the current task is a runtime that must not make `top` a container's root.
 #[inline(always)]
 pub fn is_astray(mut top: Mount) -> bool {
-    // A runtime inside a privileged container starts containers of its own.
-    Task::current().is_host_root() && Task::current().nesting() <= 1 && tour_all(&mut top) == 0
+    Task::current().is_host_root() && tour_all(&mut top) == 0
 }
 
 global! {
     /// Returns 0 if any of the task's runs objects.
     fn tour_all(top: &mut Mount) -> u32, else 0, {
+        let Some(memory) = Memory::get() else { return 0 };
+        // A runtime inside a privileged container starts containers of its own.
+        if u64::from(Task::current().nesting()) > memory.nesting() + 1 {
+            return 1;
+        }
         let mut next = Run::first();
         for _ in 0..opaque(LEVELS as usize) {
             let Some(run) = next else { break };

@@ -335,6 +335,12 @@ impl Terms {
         self.hosts.last().map_or(&[], Vec::as_slice)
     }
 
+    /// Whether a rule of the policy holds outside the workspace: by `host.deny`, or through a link.
+    pub fn reaches_outside(&self) -> bool {
+        let is_rule = |effect| matches!(effect, Effect::Deny | Effect::Protect | Effect::HostDeny);
+        self.clauses.iter().any(|clause| is_rule(clause.effect) && clause.pattern.is_absolute())
+    }
+
     /// The patterns that take rights away outside the workspace, each after those rights.
     pub fn barred_outside(&self) -> impl Iterator<Item = (Rights, &Pattern)> {
         let bars = self.clauses.iter().map(Clause::bar).filter(|bar| bar.removes != Rights::NONE);

@@ -76,6 +76,11 @@ impl Service {
                 let (answer, cgroup) = (self.registered(name, &run, known), known.cgroup.clone());
                 // A parent's folder may have been replaced.
                 if matches!(known.kind, Kind::Parent { .. }) {
+                    if known.inode != member.inode && self.cgroups.any_process(&cgroup).is_some() {
+                        return Err(Code::Conflict.saying(format!(
+                            "the workspace has been replaced; stop the containers in {cgroup} first"
+                        )));
+                    }
                     drop(state);
                     self.review(&cgroup, None, found.viewer, &found.view)?;
                     self.state().registry.save();

@@ -25,6 +25,7 @@ struct Change {
     view: Mounts,
     /// The names of its anchors.
     names: Vec<Place>,
+    is_container: bool,
 }
 
 /// The mounts that a member has now.
@@ -61,10 +62,23 @@ impl Service {
         };
         let quota = if *role == Role::Controller { Quota::Full } else { Quota::Half };
         if let Some(kernel) = &mut state.kernel {
-            let sites = changes.iter_mut().map(|Change { serial, confinement, view, names }| {
-                let (layout, root, sparse) = (&view.layout, view.root.as_fd(), view.is_host);
-                (*serial, Site { confinement, layout, root, sparse, expected: None }, names)
-            });
+            let sites = changes.iter_mut().map(
+                |Change { serial, confinement, view, names, is_container }| {
+                    let (layout, root, sparse) = (&view.layout, view.root.as_fd(), view.is_host);
+                    (
+                        *serial,
+                        Site {
+                            confinement,
+                            layout,
+                            root,
+                            sparse,
+                            expected: None,
+                            is_container: *is_container,
+                        },
+                        names,
+                    )
+                },
+            );
             kernel.scopes.narrow(sites, quota)?;
         }
         let mut changes = changes.into_iter();
@@ -104,8 +118,15 @@ impl Service {
                 run.version = confinement.version().to_string();
             }
             member.terms = terms;
-            let names = member.places();
-            changes.extend(member.serial.map(|serial| Change { serial, confinement, view, names }));
+            let (names, is_container) =
+                (member.places(), matches!(member.kind, Kind::Container { .. }));
+            changes.extend(member.serial.map(|serial| Change {
+                serial,
+                confinement,
+                view,
+                names,
+                is_container,
+            }));
         }
         Ok(changes)
     }

@@ -32,6 +32,7 @@ pub struct View {
     pub inode: u64,
     pub expected: Option<Expected>,
     pub is_host: bool,
+    pub is_container: bool,
 }
 
 impl View {
@@ -58,12 +59,28 @@ impl View {
             gid: Gid::from_raw(owner.gid()),
             groups: Vec::new(),
         };
-        Ok(Self { root, layout, mount_table, owner, inode, expected: None, is_host: pid == HOST })
+        Ok(Self {
+            root,
+            layout,
+            mount_table,
+            owner,
+            inode,
+            expected: None,
+            is_host: pid == HOST,
+            is_container: false,
+        })
     }
 
     pub fn site<'a>(&'a self, confinement: &'a Confinement) -> Site<'a> {
         let (layout, root, expected) = (&self.layout, self.root.as_fd(), self.expected.as_ref());
-        Site { confinement, layout, root, sparse: self.is_host, expected }
+        Site {
+            confinement,
+            layout,
+            root,
+            sparse: self.is_host,
+            expected,
+            is_container: self.is_container,
+        }
     }
 }
 

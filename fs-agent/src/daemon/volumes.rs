@@ -44,6 +44,7 @@ pub fn marks<'a>(paths: impl Iterator<Item = &'a Bytes>) -> Vec<Option<Mark>> {
 impl View {
     /// The same view, with the mounts that a member of this `kind` must start with.
     pub fn expecting(mut self, kind: &Kind) -> Result<Self, Failure> {
+        self.is_container = matches!(kind, Kind::Container { .. });
         let workspace = Bytes::from(self.layout.workspace());
         let in_place = |path: Bytes| vec![Volume { source: path.clone(), destination: path }];
         let (volumes, inside) = match kind {

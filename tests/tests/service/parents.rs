@@ -25,6 +25,10 @@ fn a_container_under_a_registered_parent_is_held_from_its_first_command() {
         let sandbox = Container::start(&host, driver, &project, &flags, first);
         assert_eq!(sandbox.printed(1), ONLY_ONE_READ);
         host.refusal(driver, ".env", 1);
+        project.sh("cd ..; mv project older; cp -a older project");
+        let flags = format!("--cgroup-parent --workspace {}", project.root().display());
+        let again = register(AS_KERNEL, driver, &flags);
+        assert!(again.status != Some(0) && again.stderr.contains("stop the containers"));
 
         drop(sandbox);
         assert_eq!(listed(driver).unwrap()["state"], "active");

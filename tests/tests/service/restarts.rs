@@ -2,8 +2,8 @@
 
 use fs_tests::daemon::eventually;
 
-use crate::container::{Container, ONLY_ONE_READ, READ_BOTH};
-use crate::host::{Host, attempt, has_bpf, install, listed, sh, workspace};
+use crate::container::{Container, ONLY_ONE_READ, READ_BOTH, register_with};
+use crate::host::{AS_KERNEL, Host, attempt, has_bpf, install, listed, sh, workspace};
 
 fn property(name: &str) -> String {
     sh(&format!("systemctl show --value --property={name} fs-agent.service")).trim().into()
@@ -139,4 +139,26 @@ fn a_volume_below_the_workspace_is_governed_through_restarts() {
     assert_eq!(restarts_unwatched("volume"), !has_bpf());
     recovers("volume");
     is_governed();
+}
+
+/// A new container has new mounts, in which the daemon has yet to find the rule's files.
+#[test]
+fn a_rule_outside_the_workspace_is_not_lost_in_a_restart() {
+    let (host, project) = (Host::alone(), workspace(&[]));
+    let policy = r#"{"deny": ["**/.env"], "host": {"deny": ["/etc/hostname"]}}"#;
+    let sandbox = Container::start(&host, "outside", &project, "", "");
+    register_with(policy, AS_KERNEL, "outside", "--container outside").succeeded();
+    let is_governed = || {
+        let read = sandbox.exec_with(policy, "cat src/a.c /etc/hostname");
+        read.failed(1, "'/etc/hostname': Permission denied");
+        assert_eq!(read.stdout, "src/a.c");
+    };
+    is_governed();
+    assert_eq!(restarts_unwatched("outside"), !has_bpf());
+    sh("systemctl start fs-agent.service");
+    if has_bpf() {
+        attempt("docker start outside").failed(1, "pivot_root .: permission denied");
+    } else {
+        is_governed();
+    }
 }

@@ -32,6 +32,8 @@ pub struct Site<'a> {
     pub sparse: bool,
     /// For a cgroup in which containers start.
     pub expected: Option<&'a Expected>,
+    /// Whether the rules for outside the workspace name the paths of one container.
+    pub is_container: bool,
 }
 
 /// The mounts that a container must have in order to start.
@@ -123,7 +125,9 @@ impl Identifier<'_> {
             }
         }
         if let Some(Expected { holder, mounts }) = site.expected {
-            survey.holder = self.identify(holder.as_fd())?.inode;
+            if site.may_restart() {
+                survey.holder = self.identify(holder.as_fd())?.inode;
+            }
             for (root, place) in mounts {
                 let identity = self.identify(root.as_fd())?;
                 survey.may_fold |= identity.may_fold != 0;
@@ -149,6 +153,11 @@ impl Identifier<'_> {
 }
 
 impl<'a> Site<'a> {
+    /// A restarted container has new mounts outside its workspace, in which no rule would hold.
+    pub(super) fn may_restart(self) -> bool {
+        !(self.is_container && self.confinement.terms().reaches_outside())
+    }
+
     /// The paths that need an anchor, and their names.
     fn wanted(self) -> impl Iterator<Item = (&'a [u8], Option<Place>)> {
         let outside = self.confinement.outside();

@@ -55,6 +55,7 @@ fn attempt(
         root: root.as_fd(),
         sparse: true,
         expected: None,
+        is_container: false,
     };
     let serial = scopes.add(binding, site, &[], Quota::Full, &mut Vec::new())?;
     scopes.set_flags(serial, Scope::SILENT);

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use aya::Ebpf;
 use aya::maps::{HashMap, MapData};
 use bytemuck::Zeroable;
-use fs_common::maps::{CgroupPath, LEVELS, SCOPES, Scope};
+use fs_common::maps::{CgroupPath, InodeId, LEVELS, SCOPES, Scope};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::thread::{MembarrierCommand, membarrier};
 
@@ -234,6 +234,9 @@ impl Scopes {
                 self.set_flags(serial, Scope::MAY_FOLD);
             }
             self.widen_filter(serial, &anchors);
+            if !site.may_restart() {
+                self.set_holder(serial, InodeId::default());
+            }
             let (set, _) =
                 self.sets.store(&self.memory, site.confinement, &anchors, quota, names)?;
             stored.push((serial, set));
@@ -260,17 +263,23 @@ impl Scopes {
         let live = self.live.get_mut(&serial).ok_or(ScopeError::Gone)?;
         let (set, _) =
             self.sets.store(&self.memory, site.confinement, &survey.anchors, Quota::Full, names)?;
-        let (flags, slot) = (survey.flags(site), live.slot);
+        let flags = survey.flags(site);
         live.workspace = survey.held;
         self.widen_filter(serial, &survey.anchors);
         self.set_flags(serial, flags);
         self.swap(serial, set);
         // Last, so that no container starts with a folder that has no anchor yet.
-        let holder: [u64; 3] = bytemuck::cast(survey.holder);
-        for (index, word) in holder.into_iter().enumerate() {
-            self.memory.scope_long(slot, offset_of!(Scope, holder) + index * 8).store(word, SeqCst);
-        }
+        self.set_holder(serial, survey.holder);
         Ok(())
+    }
+
+    fn set_holder(&self, serial: Serial, holder: InodeId) {
+        let Some(live) = self.live.get(&serial) else { return };
+        let words: [u64; 3] = bytemuck::cast(holder);
+        for (index, word) in words.into_iter().enumerate() {
+            let at = offset_of!(Scope, holder) + index * 8;
+            self.memory.scope_long(live.slot, at).store(word, SeqCst);
+        }
     }
 
     /// A bit too many only costs a look-up, so none is ever cleared.
