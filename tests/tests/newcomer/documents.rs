@@ -16,8 +16,8 @@ const SHOP: &str = r#"cargo init -q --name shop
 
 /// How a line starts, the file that runs that command, and the command as it stands there.
 const RUN_ELSEWHERE: &[(&str, &str, &str)] = &[
-    // `dist` builds the same binary, with the lock file and the release profile.
-    ("cargo install --locked", "xtask/src/cargo.rs", "--release"),
+    // `dist` builds the same binary, with the lock file and a profile that extends `release`.
+    ("cargo install --locked", "xtask/src/cargo.rs", "--profile=shipped"),
     ("cargo xtask demo", "xtask/src/test/mod.rs", "demo::show("),
     ("cargo xtask dist", "xtask/src/test/mod.rs", "dist::build()"),
     ("cargo xtask test", ".ci/run", "cargo xtask test"),
