@@ -121,6 +121,10 @@ fn ten_thousand_runs_fit_in_100_mb_and_are_all_reclaimed() {
     let daemon = Daemon::get();
     let projects: Vec<_> = (0..100).map(|_| Project::with(&[".env", "a"])).collect();
     let is_clear = || ["runs", "scopes", "table_bytes"].map(metric) == [0; 3];
+    // An earlier suite's revoked runs stay until they are released. A child goes with its parent.
+    for earlier in ask("runs", &Value::Null).unwrap().as_array().unwrap() {
+        _ = ask("release", &json!({"run": earlier["context"]["run"]}));
+    }
     eventually("earlier runs are gone", is_clear);
     let register = |first: usize| {
         let (mut connection, policy) = (Connection::to(SOCKET), json!({"deny": ["**/.env"]}));
