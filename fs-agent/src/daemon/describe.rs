@@ -1,8 +1,6 @@
 //! Which runs hold a caller, and where it sees their workspaces.
 
-use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
@@ -10,7 +8,7 @@ use bstr::BString;
 use super::caller::Caller;
 use super::run::Member;
 use super::service::{Service, State};
-use super::view;
+use super::view::{self, path};
 use crate::cgroup::CgroupName;
 use crate::events::Label;
 use crate::layout::{self, Mount};
@@ -100,8 +98,4 @@ fn source<'a>(mounts: &'a [Mount], folder: &Path) -> Option<(&'a BString, PathBu
     mounts.iter().find_map(|mount| {
         Some((&mount.device, path(&mount.root).join(folder.strip_prefix(path(&mount.point)).ok()?)))
     })
-}
-
-fn path(bytes: &BString) -> &Path {
-    Path::new(OsStr::from_bytes(bytes))
 }

@@ -7,7 +7,6 @@ use std::os::fd::OwnedFd;
 
 use bstr::ByteSlice;
 use rustix::fs::Mode;
-use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 
 use super::caller::{Caller, Role};
 use super::describe::Mounted;
@@ -19,8 +18,8 @@ use crate::layout::Layout;
 use crate::protocol::{
     Batch, CHECKS_MAX, Checked, Code, Failure, Listed, Listing, Open, Opened, Standing,
 };
-use crate::sys;
 use crate::text::quoted;
+use crate::{launch, sys};
 
 /// A member that governs the run in question.
 struct Holder {
@@ -89,9 +88,7 @@ impl Service {
         };
         let as_caller = || {
             // The ids alone would leave a caller who is root with all of the daemon's.
-            let none = CapabilitySet::empty();
-            let none = CapabilitySets { effective: none, permitted: none, inheritable: none };
-            let dropped = set_capabilities(None, none).and(sys::umask::set_for_thread(umask));
+            let dropped = launch::drop_capabilities().and(sys::umask::set_for_thread(umask));
             dropped.map_err(|error| Code::Internal.because(error))?;
             let gateway =
                 Gateway::nested(asker, outer, own, Box::new(journal)).map_err(|error| {

@@ -1,8 +1,10 @@
 //! A workspace as some process sees it.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -82,6 +84,10 @@ impl View {
             is_container: self.is_container,
         }
     }
+}
+
+pub fn path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
 }
 
 /// Finds `path` as a process with this `root` would.

@@ -9,11 +9,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
 use super::run::Kind;
-use super::view::{self, HOST, View};
+use super::view::{self, HOST, View, path};
 use crate::backend::bpf::Expected;
 use crate::layout::Place;
 use crate::protocol::{Bytes, Code, Failure};
@@ -59,7 +58,7 @@ impl View {
             Code::Invalid.saying(format!("cannot open {}: {error}", quoted(&volumes[0].source.0)))
         })?;
         // One that cannot be found gets no anchor, and keeps the container from starting.
-        let mounts = volumes.iter().flat_map(|volume| self.mounts_of(volume, path(inside)));
+        let mounts = volumes.iter().flat_map(|volume| self.mounts_of(volume, path(&inside.0)));
         self.expected = Some(Expected { holder, mounts: mounts.flatten().collect() });
         Ok(self)
     }
@@ -75,8 +74,8 @@ impl View {
         let source = view::inside(&self.root, &view::open_in(root, &volume.source.0)?)?;
         let points = self.layout.mounts().iter().map(|mount| &mount.point);
         let mounts = points.chain([&source.0]).filter_map(|point| {
-            let rest = Path::new(point.to_os_str().ok()?).strip_prefix(path(&source)).ok()?;
-            let there = path(&volume.destination).iter().chain(rest).collect::<PathBuf>();
+            let rest = path(point).strip_prefix(path(&source.0)).ok()?;
+            let there = path(&volume.destination.0).iter().chain(rest).collect::<PathBuf>();
             // A folder of the workspace keeps its own name wherever it is mounted.
             let place = match (self.layout.locate(point), there.strip_prefix(inside)) {
                 (Some(Place::Host(_)), Ok(name)) => {
@@ -88,8 +87,4 @@ impl View {
         });
         Ok(mounts.collect())
     }
-}
-
-fn path(bytes: &Bytes) -> &Path {
-    Path::new(std::ffi::OsStr::from_bytes(&bytes.0))
 }

@@ -28,6 +28,7 @@ use rustix::process::{
     set_parent_process_death_signal, waitpid,
 };
 
+pub(crate) use self::privileges::drop_capabilities;
 pub use self::privileges::drop_privileges;
 pub(crate) use self::program::Program;
 pub(crate) use self::relay::Relay;

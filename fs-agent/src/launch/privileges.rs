@@ -28,6 +28,11 @@ fn drop_all() -> Result<(), Errno> {
             }
         }
     }
+    drop_capabilities()
+}
+
+/// Empties the calling thread's own capabilities, and leaves its bounding set.
+pub(crate) fn drop_capabilities() -> Result<(), Errno> {
     // The ambient set empties along with the permitted one.
     let none = CapabilitySet::empty();
     set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })

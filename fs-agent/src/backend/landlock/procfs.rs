@@ -107,11 +107,10 @@ impl Procfs {
 
     pub(super) fn profile(&self, thread: Pid) -> Result<Profile> {
         let status = self.read(thread, format_args!("status"))?;
-        let umask = field(&status, "Umask")?.to_str().map_err(|_| Errno::INVAL)?;
         let name = field(&status, "Name")?.split_str("\\\\").map(|part| part.replace("\\n", "\n"));
         Ok(Profile {
             program: bstr::join("\\", name).into(),
-            umask: Mode::from_raw_mode(u32::from_str_radix(umask, 8).map_err(|_| Errno::INVAL)?),
+            umask: Mode::from_raw_mode(octal(field(&status, "Umask")?)?),
             process: Pid::from_raw(parse(field(&status, "Tgid")?)?).ok_or(Errno::SRCH)?,
             is_renumbered: field(&status, "NSpid").is_ok_and(|ids| ids.contains(&b'\t')),
         })
@@ -203,4 +202,8 @@ pub(super) fn field<'a>(text: &'a [u8], name: &str) -> Result<&'a [u8]> {
 
 pub(super) fn parse<T: FromStr>(digits: &[u8]) -> Result<T> {
     digits.to_str().ok().and_then(|digits| digits.parse().ok()).ok_or(Errno::INVAL)
+}
+
+pub(super) fn octal(digits: &[u8]) -> Result<u32> {
+    digits.to_str().ok().and_then(|digits| u32::from_str_radix(digits, 8).ok()).ok_or(Errno::INVAL)
 }

@@ -4,11 +4,11 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use fs_common::rules::Operation;
 use rustix::fs::{Mode, OFlags};
-use rustix::io::{Errno, Result};
+use rustix::io::Result;
 use rustix::process::Pid;
 
 use super::call::Call;
-use super::procfs::{Procfs, field, parse};
+use super::procfs::{Procfs, field, octal, parse};
 use crate::resolve::Found;
 
 /// One reading of a descriptor's `fdinfo`. Two could be of different files.
@@ -23,8 +23,7 @@ struct Description {
 impl Description {
     fn of(procfs: &Procfs, thread: Pid, fd: i32) -> Result<Self> {
         let info = procfs.read(thread, format_args!("fdinfo/{fd}"))?;
-        let flags = str::from_utf8(field(&info, "flags")?).map_err(|_| Errno::INVAL)?;
-        let flags = u32::from_str_radix(flags, 8).map_err(|_| Errno::INVAL)?;
+        let flags = octal(field(&info, "flags")?)?;
         Ok(Self {
             mount: parse(field(&info, "mnt_id")?)?,
             inode: parse(field(&info, "ino")?)?,
