@@ -43,100 +43,104 @@ pub(super) enum Action {
 pub(super) type Rule = (c_long, &'static [Test], Action);
 
 /// The filter for `rules`. Other calls are allowed if they are known and of this architecture.
+///
+/// Installing it takes time for each instruction, so each answer is there once.
 pub(super) fn compile(rules: impl IntoIterator<Item = Rule>) -> Vec<sock_filter> {
-    let unknown = give(Action::Return(libc::ENOSYS));
     let mut rules: Vec<Rule> = rules.into_iter().collect();
     rules.sort_by_key(|rule| rule.0);
-    let number = |rules: &[Rule]| u32::try_from(rules[0].0).expect("numbers are positive");
-    let listed = rules.chunk_by(|a, b| a.0 == b.0);
-    let mut special: Vec<_> = listed.map(|it| (number(it)..number(it) + 1, choose(it))).collect();
-    special.extend([UNASSIGNED, LAST_KNOWN + 1..u32::MAX].map(|range| (range, vec![unknown])));
+    let mut code = Code::default();
+    let allowed = code.give(SECCOMP_RET_ALLOW);
+    let unknown = code.give(answer(Action::Return(libc::ENOSYS)));
+    let mut special = vec![(UNASSIGNED, unknown), (LAST_KNOWN + 1..u32::MAX, unknown)];
+    for rules in rules.chunk_by(|a, b| a.0 == b.0) {
+        let number = u32::try_from(rules[0].0).expect("numbers are positive");
+        let first = rules.iter().rfold(allowed, |otherwise, &(_, tests, action)| {
+            let last = code.give(answer(action));
+            tests.iter().rfold(last, |then, &test| code.check(test, then, otherwise))
+        });
+        special.push((number..number + 1, first));
+    }
     special.sort_by_key(|(range, _)| range.start);
-    let (mut ranges, mut next) = (Vec::<(u32, Vec<Step>)>::new(), 0);
-    for (range, code) in special {
-        ranges.extend((next < range.start).then(|| (next, choose(&[]))));
-        ranges.push((range.start, code));
+    let (mut ranges, mut next) = (Vec::new(), 0);
+    for (range, first) in special {
+        ranges.extend((next < range.start).then_some((next, allowed)));
+        ranges.push((range.start, first));
         next = range.end;
     }
-    ranges.dedup_by(|later, earlier| later.1 == earlier.1);
-    let mut steps = vec![load(4), jump(BPF_JEQ, AUDIT_ARCH, 1, 0), unknown, load(0)];
-    search(&ranges, &mut steps);
-    steps.into_iter().map(|Step(code, k, jt, jf)| sock_filter { code, jt, jf, k }).collect()
+    ranges.dedup_by_key(|&mut (_, first)| first);
+    code.search(&ranges);
+    let by_number = code.load(0);
+    code.jump(BPF_JEQ, AUDIT_ARCH, by_number, unknown);
+    code.load(4);
+    code.0.reverse();
+    code.0
 }
 
-/// An instruction: its code, its constant, and how far it jumps if true and if false.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Step(u16, u32, u8, u8);
-
-/// A binary search, since the kernel runs the filter for every number as it installs it.
-fn search(ranges: &[(u32, Vec<Step>)], steps: &mut Vec<Step>) {
-    if let [(_, code)] = ranges {
-        return steps.extend(code);
-    }
-    let (low, high) = ranges.split_at(ranges.len() / 2);
-    // Every range but the first is behind one jump.
-    let below = low.iter().map(|(_, code)| code.len() + 1).sum::<usize>() - 1;
-    steps.push(jump(BPF_JGE, high[0].0, below, 0));
-    search(low, steps);
-    search(high, steps);
-}
-
-fn choose(rules: &[Rule]) -> Vec<Step> {
-    let mut code = Vec::new();
-    for &(_, tests, action) in rules {
-        // Built from the end, so that each test knows how much to skip when it fails.
-        let guarded = |rest: Vec<Step>, &test| [check(test, rest.len()), rest].concat();
-        code.extend(tests.iter().rev().fold(vec![give(action)], guarded));
-        if tests.is_empty() {
-            return code;
-        }
-    }
-    code.push(step(BPF_RET | BPF_K, SECCOMP_RET_ALLOW));
-    code
-}
-
-/// Falls through if `test` holds, and otherwise skips `rest` more steps.
-fn check(test: Test, rest: usize) -> Vec<Step> {
-    let low_word = |index| 16 + 8 * index;
-    match test {
-        Test::Among(index, mask, values) => {
-            let mut code = vec![load(low_word(index))];
-            code.extend((mask != u32::MAX).then(|| step(BPF_ALU | BPF_AND | BPF_K, mask)));
-            code.extend(values.iter().zip((0..values.len()).rev()).map(|(&value, left)| {
-                jump(BPF_JEQ, value, left, if left == 0 { rest } else { 0 })
-            }));
-            code
-        }
-        Test::Given(index) => vec![
-            load(low_word(index)),
-            jump(BPF_JEQ, 0, 0, 2),
-            load(low_word(index) + 4),
-            jump(BPF_JEQ, 0, rest, 0),
-        ],
-    }
-}
-
-fn give(action: Action) -> Step {
-    let value = match action {
+fn answer(action: Action) -> u32 {
+    match action {
         Action::Notify => SECCOMP_RET_USER_NOTIF,
         Action::Return(errno) => SECCOMP_RET_ERRNO | errno.cast_unsigned(),
-    };
-    step(BPF_RET | BPF_K, value)
+    }
 }
 
-fn load(offset: u32) -> Step {
-    step(BPF_LD | BPF_W | BPF_ABS, offset)
-}
+/// Instructions, last first, so that the target of each jump is there before the jump.
+#[derive(Default)]
+struct Code(Vec<sock_filter>);
 
-fn jump(condition: u32, value: u32, if_true: usize, if_false: usize) -> Step {
-    // The tables are fixed, and a test compiles each of them.
-    let near = |distance| u8::try_from(distance).expect("a jump of at most 255 steps");
-    let Step(code, value, ..) = step(BPF_JMP | condition | BPF_K, value);
-    Step(code, value, near(if_true), near(if_false))
-}
+/// An index into [`Code`]. Each method returns the one at which its instructions start.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Label(usize);
 
-fn step(code: u32, value: u32) -> Step {
-    Step(u16::try_from(code).expect("codes have 16 bits"), value, 0, 0)
+impl Code {
+    /// A binary search, since the kernel runs the filter for every number as it installs it.
+    fn search(&mut self, ranges: &[(u32, Label)]) -> Label {
+        if let [(_, first)] = ranges {
+            return *first;
+        }
+        let (low, high) = ranges.split_at(ranges.len() / 2);
+        let (above, below) = (self.search(high), self.search(low));
+        self.jump(BPF_JGE, high[0].0, above, below)
+    }
+
+    fn check(&mut self, test: Test, then: Label, otherwise: Label) -> Label {
+        let low_word = |index| 16 + 8 * index;
+        match test {
+            Test::Among(index, mask, values) => {
+                values.iter().fold(otherwise, |next, &it| self.jump(BPF_JEQ, it, then, next));
+                if mask != u32::MAX {
+                    self.push(BPF_ALU | BPF_AND | BPF_K, mask, [0; 2]);
+                }
+                self.load(low_word(index))
+            }
+            Test::Given(index) => [4, 0].into_iter().fold(otherwise, |next, half| {
+                self.jump(BPF_JEQ, 0, next, then);
+                self.load(low_word(index) + half)
+            }),
+        }
+    }
+
+    fn give(&mut self, answer: u32) -> Label {
+        let is_it = |step: &sock_filter| u32::from(step.code) == BPF_RET && step.k == answer;
+        let known = self.0.iter().position(is_it).map(Label);
+        known.unwrap_or_else(|| self.push(BPF_RET | BPF_K, answer, [0; 2]))
+    }
+
+    /// It goes on with the instruction that was added before it.
+    fn load(&mut self, offset: u32) -> Label {
+        self.push(BPF_LD | BPF_W | BPF_ABS, offset, [0; 2])
+    }
+
+    fn jump(&mut self, condition: u32, value: u32, if_true: Label, if_false: Label) -> Label {
+        // The tables are fixed, and a test compiles each of them.
+        let near = |Label(to)| u8::try_from(self.0.len() - to - 1).expect("at most 255 steps");
+        self.push(BPF_JMP | condition | BPF_K, value, [if_true, if_false].map(near))
+    }
+
+    fn push(&mut self, code: u32, k: u32, [jt, jf]: [u8; 2]) -> Label {
+        let code = u16::try_from(code).expect("codes have 16 bits");
+        self.0.push(sock_filter { code, jt, jf, k });
+        Label(self.0.len() - 1)
+    }
 }
 
 #[cfg(test)]
@@ -187,7 +191,7 @@ mod tests {
                         *wanted == c_long::from(number)
                             && tests.iter().all(|it| holds(it, arguments))
                     });
-                    let wanted = rule.map_or(SECCOMP_RET_ALLOW, |rule| give(rule.2).1);
+                    let wanted = rule.map_or(SECCOMP_RET_ALLOW, |rule| answer(rule.2));
                     assert_eq!(run(&filter, AUDIT_ARCH, number, arguments), wanted, "{number}");
                 }
             }
@@ -196,7 +200,7 @@ mod tests {
 
     #[test]
     fn newer_calls_and_other_architectures_do_not_exist() {
-        let (filter, missing) = (compile([]), give(Action::Return(libc::ENOSYS)).1);
+        let (filter, missing) = (compile([]), answer(Action::Return(libc::ENOSYS)));
         let x32_open = 0x4000_0002;
         for number in [UNASSIGNED.start, LAST_KNOWN + 1, x32_open, u32::MAX] {
             assert_eq!(run(&filter, AUDIT_ARCH, number, [0; 6]), missing, "{number}");
