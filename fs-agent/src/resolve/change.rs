@@ -63,7 +63,6 @@ impl Proxy<'_> {
         };
         let root = self.resolver.root.as_fd();
         let made = self.make(Operation::Create, &entry, || {
-            check_vacant(&entry, false)?;
             rustix::process::fchdir(from.unwrap_or(root))?;
             self.with_umask(|| bind(path)).and(rustix::process::fchdir(root))
         });
@@ -125,11 +124,9 @@ impl Proxy<'_> {
         at: &Entry,
         act: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        if !at.is_ordinary() {
-            return Err(Errno::EXIST);
-        }
-        let ruling = self.hear(operation, at.folder.child(at.bare()));
-        ruling.enforce(|| check_vacant(at, operation == Operation::Mkdir))?.carry_out(act)
+        // Most folders that tools ask for are there already, which spares looking up the umask.
+        check_vacant(at, operation == Operation::Mkdir)?;
+        self.hear(operation, at.folder.child(at.bare())).enforce(|| Ok(()))?.carry_out(act)
     }
 }
 
