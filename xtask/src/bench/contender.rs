@@ -46,6 +46,8 @@ impl Contender {
         let mut words = self.prefix.iter().map(OsString::as_os_str).chain(process::words(inner));
         let mut command = Command::new(words.next().unwrap_or_default());
         command.args(words).current_dir(&self.workspace).stdin(std::process::Stdio::null());
+        // `cargo run` sets it, and every program would then try some eighty paths for its libraries.
+        command.env_remove("LD_LIBRARY_PATH");
         command
     }
 
