@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use crate::client::enclosing;
-use crate::confinement::{Terms, User, WORKTREES, Worktree};
+use crate::confinement::{Survey, Terms, TermsError, User, WORKTREES, Worktree};
 use crate::layout::Layout;
 use crate::policy::{Flags, Policy};
 use crate::text::quoted;
@@ -84,9 +84,16 @@ impl PolicyArgs {
     /// # Errors
     /// If the workspace or a policy is unusable, or host grants await approval.
     pub fn load(&self) -> Result<(Terms, Layout)> {
-        let (layout, user) = (self.layout()?, User::current());
-        let policy = self.read(layout.workspace(), &user)?.approved(layout.workspace())?;
-        Ok((self.terms(policy, &layout, &user)?, layout))
+        self.load_from(Survey::current)
+    }
+
+    pub(super) fn load_from(
+        &self,
+        survey: impl FnOnce() -> Result<Survey, TermsError>,
+    ) -> Result<(Terms, Layout)> {
+        let (layout, survey) = (self.layout()?, survey()?);
+        let policy = self.read(layout.workspace(), survey.user())?.approved(layout.workspace())?;
+        Ok((self.complete(Terms::for_survey(policy, &layout, survey)?, &layout)?, layout))
     }
 
     /// The workspace.
@@ -136,7 +143,10 @@ impl PolicyArgs {
     /// # Errors
     /// If a host rule cannot be enforced.
     pub fn terms(&self, policy: Policy, layout: &Layout, user: &User) -> Result<Terms> {
-        let mut terms = Terms::for_user(policy, layout, user)?;
+        self.complete(Terms::for_user(policy, layout, user)?, layout)
+    }
+
+    fn complete(&self, mut terms: Terms, layout: &Layout) -> Result<Terms> {
         for path in self.policies.iter().chain([&layout.workspace().join(WORKSPACE_POLICY)]) {
             terms.guard_file(path, layout)?;
         }

@@ -11,9 +11,9 @@ use clap::{Args, Command, FromArgMatches, ValueEnum};
 use super::image::{self, Contained, Image};
 use super::policy_args::TaskPolicyArgs;
 use super::unprotect;
-use crate::backend::landlock::{self, Forward, Outlet, Run};
+use crate::backend::landlock::{self, Forward, NoRun, Outlet, Run, Start};
 use crate::client::{ClientError, Confined, Forwarder};
-use crate::confinement::Confinement;
+use crate::confinement::{Confinement, Survey};
 use crate::events::{Context, Event, Label, Report};
 use crate::launch::{self, Launch};
 use crate::{history, protocol};
@@ -68,7 +68,16 @@ enum Choice {
 
 impl RunArgs {
     pub(super) fn run(self) -> ExitCode {
-        self.launch().inspect_err(complain).map_or(launch::FAILED.into(), launch::pass_on)
+        conclude(self.launch())
+    }
+
+    fn suits_a_started_broker(&self) -> bool {
+        // If the user's descriptor is closed, one of the broker's own may have its number.
+        let is_descriptor =
+            |file: &PathBuf| file.starts_with("/dev/fd") || file.starts_with("/proc");
+        matches!(self.backend, Choice::Auto | Choice::Landlock)
+            && !(self.image.is_some() || self.contained)
+            && !self.policy.options().policies.iter().chain(&self.events).any(is_descriptor)
     }
 
     fn contain<'a>(&'a self, image: &'a Image) -> Contained<'a> {
@@ -91,19 +100,11 @@ impl RunArgs {
     }
 
     fn launch(&self) -> anyhow::Result<ExitStatus> {
-        let name = protocol::local_run(rustix::process::geteuid().as_raw());
-        let context = Context { run: Some(name), ..Context::default() };
         if let Some(image) = &self.image {
-            return self.contain(image).run(&context);
+            return self.contain(image).run(&context());
         }
-        if self.backend.is_surely_brokered() {
-            let prepare = || self.prepare(context).inspect_err(complain).ok();
-            return Ok(Run::brokered_from(|| {
-                prepare().map(|(run, notices)| noted(run, &notices))
-            })?);
-        }
-        let (mut run, notices) = self.prepare(context)?;
-        run.confinement.finish()?;
+        let (mut run, notices) = self.prepare(None)?;
+        run.confinement.compile_outside()?;
         if let Some(mut confined) = self.backend.confine(&run)? {
             for notice in notices {
                 run.outlet.report.add(&notice);
@@ -118,11 +119,14 @@ impl RunArgs {
     }
 
     /// The run, and the events that record what the user has accepted for it.
-    fn prepare(&self, context: Context) -> anyhow::Result<(Run, Vec<Event>)> {
+    fn prepare(&self, start: Option<&Start>) -> anyhow::Result<(Run, Vec<Event>)> {
         let (mut terms, layout) = match self.unprotect {
             _ if self.contained => image::terms()?,
             Some(_) => unprotect::load(&self.policy.options())?,
-            None => self.policy.options().load()?,
+            None => self
+                .policy
+                .options()
+                .load_from(|| start.map_or_else(Survey::current, Start::survey))?,
         };
         let report = Report::new(self.events.as_deref())?.listing(!self.contained);
         // The run must not rewrite its own record. A pipe or a terminal needs no such rule.
@@ -134,10 +138,12 @@ impl RunArgs {
         let mut run = Run {
             launch: Launch::new("fs-agent", program.clone(), words.collect())
                 .with_environment(terms.environment()),
-            confinement: Arc::new(Confinement::begin(terms, layout)?),
-            context,
+            confinement: Arc::new(Confinement::lazy(terms, layout)),
+            context: context(),
             outlet: Outlet { report, wants_changes: self.events.is_some(), forward: None },
         };
+        start.inspect(|start| start.show(&run.confinement));
+        run.confinement.compile_inside()?;
         super::task::enter(&mut run)?;
         let accepted = history::admit(&run.confinement, self.allow_git_history, &run.context)?;
         let mut notices = Vec::from_iter(accepted);
@@ -149,15 +155,20 @@ impl RunArgs {
     }
 }
 
+fn context() -> Context {
+    let name = protocol::local_run(rustix::process::geteuid().as_raw());
+    Context { run: Some(name), ..Context::default() }
+}
+
 fn complain(error: &anyhow::Error) {
     eprintln!("fs-agent: {error:#}");
 }
 
-impl Choice {
-    fn is_surely_brokered(self) -> bool {
-        matches!(self, Self::Landlock) || matches!(self, Self::Auto) && !protocol::socket().exists()
-    }
+fn conclude(ended: anyhow::Result<ExitStatus>) -> ExitCode {
+    ended.inspect_err(complain).map_or(launch::FAILED.into(), launch::pass_on)
+}
 
+impl Choice {
     /// Has the daemon confine this process, if BPF-LSM is chosen.
     fn confine(self, run: &Run) -> anyhow::Result<Option<Confined>> {
         let (rules, changes) = (&run.confinement, run.outlet.wants_changes);
@@ -201,9 +212,13 @@ pub(super) fn noted(mut run: Run, notices: &[Event]) -> Run {
 /// Acts on a `run` command line, if this is one, without the cost of defining every other command.
 pub(super) fn main() -> Option<ExitCode> {
     std::env::args_os().nth(1).filter(|command| command == "run")?;
-    let definition = RunArgs::augment_args(Command::new("run").bin_name("fs-agent run"));
-    let words = definition.try_get_matches_from(std::env::args_os().skip(1));
-    Some(match words.and_then(|words| RunArgs::from_arg_matches(&words)) {
+    // With no daemon nearly every run is brokered, so the broker starts first and reads the rest.
+    if !protocol::socket().exists()
+        && let Some(ended) = Run::brokered_ahead(prepare_ahead).transpose()
+    {
+        return Some(conclude(ended.map_err(Into::into)));
+    }
+    Some(match parse() {
         Ok(arguments) => arguments.run(),
         // The usual 2 could be the command's status.
         Err(error) if error.use_stderr() => {
@@ -212,4 +227,15 @@ pub(super) fn main() -> Option<ExitCode> {
         }
         Err(help) => help.exit(),
     })
+}
+
+fn parse() -> Result<RunArgs, clap::Error> {
+    let definition = RunArgs::augment_args(Command::new("run").bin_name("fs-agent run"));
+    RunArgs::from_arg_matches(&definition.try_get_matches_from(std::env::args_os().skip(1))?)
+}
+
+fn prepare_ahead(start: Option<&Start>) -> Result<Run, NoRun> {
+    let arguments = parse().ok().filter(RunArgs::suits_a_started_broker).ok_or(NoRun::Declined)?;
+    let prepared = arguments.prepare(start).inspect_err(complain);
+    prepared.map(|(run, notices)| noted(run, &notices)).map_err(|_| NoRun::Failed)
 }

@@ -2,12 +2,14 @@
 
 use std::borrow::Cow;
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use bstr::{BString, ByteSlice};
+use fs_common::PATH_MAX;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, readlinkat_raw};
 use rustix::io::Errno;
 
 use super::{TermsError, paths};
@@ -55,7 +57,12 @@ pub(super) struct Links<'a> {
 
 impl<'a> Links<'a> {
     pub fn new(root: Option<BorrowedFd<'a>>) -> Self {
-        Self { root, known: FxHashMap::with_capacity_and_hasher(256, FxBuildHasher) }
+        Self { root, known: FxHashMap::default() }
+    }
+
+    /// For this process, with room for the host defaults.
+    pub fn for_many() -> Self {
+        Self { root: None, known: FxHashMap::with_capacity_and_hasher(256, FxBuildHasher) }
     }
 
     /// Follows the absolute `path`.
@@ -105,12 +112,17 @@ impl<'a> Links<'a> {
         if let Some(found) = self.known.get(path) {
             return Ok(found.clone());
         }
+        let mut buffer = [MaybeUninit::uninit(); PATH_MAX];
         let target = match self.root {
-            None => rustix::fs::readlink(path.as_bytes(), Vec::new()),
-            Some(root) => read_link_in(root, path),
+            None => readlinkat_raw(CWD, path.as_bytes(), &mut buffer),
+            Some(root) => hold_in(root, path).and_then(|file| {
+                // With an empty path, `ENOENT` says that the file is not a link.
+                let not_a_link = |errno| if errno == Errno::NOENT { Errno::INVAL } else { errno };
+                readlinkat_raw(file, "", &mut buffer).map_err(not_a_link)
+            }),
         };
         let found = match target {
-            Ok(target) => Found::Link(target.into_bytes().into()),
+            Ok((target, _)) => Found::Link((&*target).into()),
             Err(Errno::INVAL) => Found::Plain,
             // The run cannot pass through a folder that its launcher cannot.
             Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS | Errno::NAMETOOLONG) => {
@@ -127,11 +139,8 @@ fn followed_by<'a>(path: &[u8], names: impl Iterator<Item = &'a [u8]>) -> BStrin
     names.fold(path.into(), |path, name| paths::join(&path, name))
 }
 
-fn read_link_in(root: BorrowedFd<'_>, path: &[u8]) -> Result<std::ffi::CString, Errno> {
+fn hold_in(root: BorrowedFd<'_>, path: &[u8]) -> Result<OwnedFd, Errno> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let inside = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
-    let file = rustix::fs::openat2(root, path, flags, Mode::empty(), inside)?;
-    // With an empty path, `ENOENT` says that the file is not a link.
-    let not_a_link = |errno| if errno == Errno::NOENT { Errno::INVAL } else { errno };
-    rustix::fs::readlinkat(file, "", Vec::new()).map_err(not_a_link)
+    rustix::fs::openat2(root, path, flags, Mode::empty(), inside)
 }

@@ -21,6 +21,7 @@ use fs_common::automaton::{Rights, State, Table};
 use fs_common::rules::Standing;
 
 pub use self::decision::{Decision, List};
+pub use self::host::Survey;
 pub use self::links::resolve;
 pub use self::terms::{Access, Grant, Terms, TermsError};
 use self::terms::{Clause, Effect};
@@ -29,19 +30,21 @@ use self::worktrees::Fence;
 pub use self::worktrees::{BadTaskId, TaskId, WORKTREES, Worktree};
 use crate::layout::{Layout, Place};
 pub use crate::policy::CompileError;
-use crate::policy::rulebook::{Bar, CHANGE, Layer, Rulebook};
+use crate::policy::rulebook::{Bar, CHANGE, Layer, OWN, Rulebook};
 use crate::policy::{Automaton, Pattern, Span, Version};
 
 /// Sets the states of the outside automaton apart from those of the inside one.
 const OUTSIDE: u32 = 1 << 31;
+/// Plain paths of this length in all are far below every limit of the compiler.
+const FEW_BYTES: usize = 8 << 10;
 
 /// Everything that is needed to judge a run's operations.
 #[derive(Debug)]
 pub struct Confinement {
     terms: Terms,
     layout: Layout,
-    version: Version,
-    inside: Automaton,
+    version: OnceLock<Version>,
+    inside: OnceLock<Result<Automaton, CompileError>>,
     outside: OnceLock<Result<Automaton, CompileError>>,
     /// Closes the workspace's absolute path, by which a file is named only if the anchor is lost.
     lost_anchor: Clause,
@@ -56,46 +59,69 @@ impl Confinement {
     /// # Errors
     /// If an automaton would be too large.
     pub fn new(terms: Terms, layout: Layout) -> Result<Self, CompileError> {
-        let confinement = Self::begin(terms, layout)?;
-        confinement.finish().map(|()| confinement)
+        let confinement = Self::lazy(terms, layout);
+        confinement.compile_inside()?;
+        confinement.compile_outside().map(|()| confinement)
     }
 
-    /// As [`Self::new`], but leaves the rules for outside the workspace to [`Self::finish`], which
-    /// another thread can then call. Should that fail, everything there is closed.
-    pub(crate) fn begin(terms: Terms, layout: Layout) -> Result<Self, CompileError> {
+    /// As [`Self::new`], but each automaton is compiled when it is first needed, by whichever
+    /// thread needs it. One that turns out too large gives no path any right.
+    pub fn lazy(terms: Terms, layout: Layout) -> Self {
         let workspace = Pattern::literal(paths::workspace(&layout));
         let lost_anchor = Clause::new(Effect::Lost, workspace, "the workspace has moved".into());
-        let mut rules = Rulebook::of(terms.policy());
-        rules.bars.extend(bars(&terms.clauses, false));
-        let connect = |grants| layer(grants, Rights::CONNECT, Rights::CONNECT, false);
-        rules.layers.extend(terms.hosts.iter().map(Vec::as_slice).map(connect));
-        let fences: Vec<Fence> = terms.worktrees.iter().map(Fence::new).collect();
-        let is_open = rules.is_empty() && fences.is_empty();
-        let roots = (!is_open).then(|| worktrees::roots(&rules, &fences));
-        let inside = Automaton::with_roots(&rules, roots.as_ref())?;
-        let version = terms.policy().version();
-        let (outside, filters) = Default::default();
-        Ok(Self { terms, layout, version, inside, outside, lost_anchor, fences, filters })
+        let fences = terms.worktrees.iter().map(Fence::new).collect();
+        let (version, inside, outside, filters) = Default::default();
+        Self { terms, layout, version, inside, outside, lost_anchor, fences, filters }
     }
 
-    pub(crate) fn finish(&self) -> Result<(), CompileError> {
+    pub(crate) fn compile_inside(&self) -> Result<(), CompileError> {
+        self.compiled_inside().as_ref().map(drop).map_err(Clone::clone)
+    }
+
+    pub(crate) fn compile_outside(&self) -> Result<(), CompileError> {
         self.compiled_outside().as_ref().map(drop).map_err(Clone::clone)
     }
 
-    fn compiled_outside(&self) -> &Result<Automaton, CompileError> {
-        self.outside.get_or_init(|| {
-            let mut rules = Rulebook::default();
-            rules.bars.extend(bars(&self.terms.clauses, true).chain([self.lost_anchor.bar()]));
-            for grants in &self.terms.hosts {
-                rules.layers.extend([
-                    layer(grants, Rights::READ.with(CHANGE), Rights::READ, true),
-                    layer(grants, CHANGE, Rights::WRITE_DATA, true),
-                    layer(grants, Rights::WRITE.with(Rights::SYMLINK), Rights::WRITE, true),
-                    layer(grants, Rights::CONNECT, Rights::CONNECT, true),
-                ]);
-            }
-            Automaton::new(&rules)
+    fn compiled_inside(&self) -> &Result<Automaton, CompileError> {
+        self.inside.get_or_init(|| {
+            let mut rules = Rulebook::of(self.terms.policy());
+            rules.bars.extend(bars(&self.terms.clauses, false));
+            let connect = |grants| layer(grants, Rights::CONNECT, Rights::CONNECT, false);
+            rules.layers.extend(self.terms.hosts.iter().map(Vec::as_slice).map(connect));
+            let is_open = rules.is_empty() && self.fences.is_empty();
+            let roots = (!is_open).then(|| worktrees::roots(&rules, &self.fences));
+            Automaton::with_roots(&rules, roots.as_ref())
         })
+    }
+
+    /// Whether [`Self::compile_outside`] cannot fail: the policy adds only a few paths to the defaults.
+    pub(crate) fn is_plain_outside(&self) -> bool {
+        let (grants, clauses) = (self.terms.hosts.iter().flatten(), self.terms.clauses.iter());
+        let barred = clauses.clone().flat_map(|it| it.except.iter().chain([&it.pattern]));
+        let patterns = grants.clone().map(|grant| &grant.pattern).chain(barred);
+        patterns.map(|pattern| pattern.as_bstr().len()).sum::<usize>() <= FEW_BYTES
+            && grants.filter(|it| it.source.is_some()).all(|it| it.pattern.is_path())
+            && clauses
+                .filter(|it| it.is_rule())
+                .all(|it| it.pattern.is_path() && it.except.is_empty())
+    }
+
+    fn compiled_outside(&self) -> &Result<Automaton, CompileError> {
+        self.outside.get_or_init(|| Automaton::new(&self.rules_outside()))
+    }
+
+    fn rules_outside(&self) -> Rulebook<'_> {
+        let mut rules = Rulebook::default();
+        rules.bars.extend(bars(&self.terms.clauses, true).chain([self.lost_anchor.bar()]));
+        for grants in &self.terms.hosts {
+            rules.layers.extend([
+                layer(grants, Rights::READ.with(CHANGE), Rights::READ, true),
+                layer(grants, CHANGE, Rights::WRITE_DATA, true),
+                layer(grants, Rights::WRITE.with(Rights::SYMLINK), Rights::WRITE, true),
+                layer(grants, Rights::CONNECT, Rights::CONNECT, true),
+            ]);
+        }
+        rules
     }
 
     /// For a task's run, the same without the task's bounds: what the policy allows in any checkout.
@@ -118,12 +144,12 @@ impl Confinement {
 
     /// The policy's version.
     pub fn version(&self) -> Version {
-        self.version
+        *self.version.get_or_init(|| self.terms.policy().version())
     }
 
     /// The automaton for paths from the workspace root.
     pub fn inside(&self) -> &Automaton {
-        &self.inside
+        self.compiled_inside().as_ref().unwrap_or_else(|_| Automaton::closed())
     }
 
     /// The automaton for paths from `/`.
@@ -133,7 +159,7 @@ impl Confinement {
 
     fn find(&self, place: &Place) -> (&Automaton, State) {
         match place {
-            Place::Workspace(path) => (&self.inside, self.inside.state_of(path)),
+            Place::Workspace(path) => (self.inside(), self.inside().state_of(path)),
             Place::Host(path) => (self.outside(), self.outside().state_of(path)),
         }
     }
@@ -146,17 +172,26 @@ impl Confinement {
 
     /// What the rules of [`fs_common::rules`] need to know about `place`.
     pub fn standing(&self, place: &Place) -> Standing {
-        self.standing_among(&self.layout, place)
+        self.standing_among(&self.layout, place, Rights::ALL)
     }
 
-    /// The same for the workspace as another process has it mounted.
-    pub fn standing_among(&self, layout: &Layout, place: &Place) -> Standing {
+    /// The same for the workspace as another process has it mounted. Rights that are not `needed`
+    /// may be missing, and only with all of them can `beneath` be compared.
+    pub fn standing_among(&self, layout: &Layout, place: &Place, needed: Rights) -> Standing {
+        let anchor = layout.is_fixed(place);
+        // A short command is over in less time than compiling would take.
+        if let (Place::Host(path), None) = (place, self.outside.get())
+            && OWN.contains(needed)
+        {
+            let rights = self.rules_outside().own_rights(path);
+            return Standing { rights, beneath: State(u32::MAX), anchor };
+        }
         let (automaton, state) = self.find(place);
         let side = if matches!(place, Place::Host(_)) { OUTSIDE } else { 0 };
         Standing {
             rights: automaton.rights(state),
             beneath: State(automaton.beneath(state).0 | side),
-            anchor: layout.is_fixed(place),
+            anchor,
         }
     }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use bstr::BString;
 use sha2::{Digest, Sha256};
 
-use crate::layout::{Layout, Place};
+use crate::layout::{Layout, Place, below};
 use crate::policy::Pattern;
 
 pub(super) fn path(bytes: &[u8]) -> &Path {
@@ -28,7 +28,7 @@ pub(super) fn join(folder: &[u8], rest: impl AsRef<[u8]>) -> BString {
 
 /// Whether `path` is `folder` or lies beneath it.
 pub(super) fn holds(folder: &[u8], path: &[u8]) -> bool {
-    folder == b"/" || path.strip_prefix(folder).is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
+    below(folder, path).is_some()
 }
 
 /// The pattern for exactly `place`.

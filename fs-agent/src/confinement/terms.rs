@@ -11,9 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::caches::Caches;
 use super::links::{Links, Route};
-use super::{List, TaskId, User, Worktree, host, paths};
+use super::{List, Survey, TaskId, User, Worktree, host, paths};
 use crate::layout::{Layout, Place};
-use crate::policy::pattern::GLOBSTAR;
 use crate::policy::rulebook::{Bar, PROTECT, USE};
 use crate::policy::{Pattern, Policy, Rule, Source};
 use crate::text::quoted;
@@ -136,6 +135,11 @@ impl Clause {
         Bar { removes, pins_parents, pattern: &self.pattern, except: &self.except }
     }
 
+    /// Whether it stands for a rule, and not for a default.
+    pub fn is_rule(&self) -> bool {
+        self.list() != List::Host
+    }
+
     pub fn list(&self) -> List {
         match self.effect {
             Effect::Deny => List::Deny,
@@ -198,10 +202,21 @@ impl Terms {
     /// # Errors
     /// If a path cannot be looked up, or a host rule cannot be enforced.
     pub fn for_user(policy: Policy, layout: &Layout, user: &User) -> Result<Self, TermsError> {
-        let mut links = Links::new(None);
-        let clauses = linked(&policy, paths::workspace(layout), layout, &mut links)?;
+        Self::for_survey(policy, layout, Survey::of(user.clone())?)
+    }
+
+    /// As [`Self::for_user`], where the defaults have just been looked up.
+    ///
+    /// # Errors
+    /// The same.
+    pub fn for_survey(
+        policy: Policy,
+        layout: &Layout,
+        mut survey: Survey,
+    ) -> Result<Self, TermsError> {
+        let clauses = linked(&policy, paths::workspace(layout), layout, &mut survey.links)?;
         let host::Rules { grants, clauses, caches } =
-            host::rules(policy.host(), clauses, layout, user, &mut links)?;
+            host::rules(policy.host(), clauses, layout, survey)?;
         Ok(Self {
             policy,
             clauses,
@@ -337,8 +352,7 @@ impl Terms {
 
     /// Whether a rule of the policy holds outside the workspace: by `host.deny`, or through a link.
     pub fn reaches_outside(&self) -> bool {
-        let is_rule = |effect| matches!(effect, Effect::Deny | Effect::Protect | Effect::HostDeny);
-        self.clauses.iter().any(|clause| is_rule(clause.effect) && clause.pattern.is_absolute())
+        self.clauses.iter().any(|clause| clause.is_rule() && clause.pattern.is_absolute())
     }
 
     /// The patterns that take rights away outside the workspace, each after those rights.
@@ -353,8 +367,7 @@ impl Terms {
         let bars = policy.deny().iter().chain(policy.protect()).chain(&policy.host().deny);
         let host = policy.host().read.iter().chain(&policy.host().write);
         let mut grants = policy.read().iter().chain(policy.write()).flatten().chain(host);
-        let is_path = |rule: &Rule| matches!(rule.pattern.split_literal().1, b"" | GLOBSTAR);
-        let irregular = |rule: &&Rule| !is_path(rule) || !rule.except.is_empty();
+        let irregular = |rule: &&Rule| !rule.pattern.is_path() || !rule.except.is_empty();
         bars.into_iter().find(irregular).or_else(|| grants.find(irregular))
     }
 

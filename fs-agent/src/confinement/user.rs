@@ -89,7 +89,8 @@ impl User {
 /// Where fs-agent keeps what it must be able to trust, which no run on the host can write. `None`
 /// if the user has no home folder.
 pub fn state_folder() -> Option<PathBuf> {
-    User::current().state_folder()
+    let variable = |name| Some((name, std::env::var_os(name)?));
+    ["XDG_STATE_HOME", "HOME"].into_iter().filter_map(variable).collect::<User>().state_folder()
 }
 
 /// The value that tools assume for a variable that is not set.

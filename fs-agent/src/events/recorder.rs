@@ -1,5 +1,6 @@
 //! Turns one run's observations into events.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
@@ -85,11 +86,11 @@ impl Recorder {
         let mut folds: Vec<_> = std::mem::take(&mut self.folds).into_iter().collect();
         folds.sort_unstable_by_key(|(_, fold)| fold.order);
         let lost = Some(std::mem::take(&mut self.lost)).filter(|lost| lost.total() > 0);
-        let version = self.confinement.version().to_string();
+        let version = LazyCell::new(|| self.confinement.version().to_string());
         let events = folds.iter().map(|(attempt, fold)| self.event(attempt, fold));
         events
             .chain(lost.map(|lost| Event::lost(&self.context, lost, "overflow")))
-            .map(|event| event.with("policy_version", &*version))
+            .map(|event| event.with("policy_version", version.as_str()))
             .collect()
     }
 

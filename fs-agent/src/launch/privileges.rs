@@ -18,8 +18,6 @@ pub fn drop_privileges() -> Result<(), LaunchError> {
 }
 
 fn drop_all() -> Result<(), Errno> {
-    // This alone keeps `execve` from handing root its capabilities back.
-    set_no_new_privs(true)?;
     if capabilities(None)?.effective.contains(CapabilitySet::SETPCAP) {
         for bit in 0..u64::BITS {
             match remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
@@ -31,8 +29,10 @@ fn drop_all() -> Result<(), Errno> {
     drop_capabilities()
 }
 
-/// Empties the calling thread's own capabilities, and leaves its bounding set.
+/// The same for a thread that will run no program, whose bounding set may stay.
 pub(crate) fn drop_capabilities() -> Result<(), Errno> {
+    // This alone keeps `execve` from handing root its capabilities back.
+    set_no_new_privs(true)?;
     // The ambient set empties along with the permitted one.
     let none = CapabilitySet::empty();
     set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })

@@ -4,7 +4,7 @@ use std::env;
 use std::ffi::{CString, NulError, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use rustix::fs::Access;
+use rustix::fs::{Access, access};
 use rustix::io::Errno;
 
 use super::Relay;
@@ -17,6 +17,8 @@ const DEFAULT_PATH: &str = "/usr/local/bin:/bin:/usr/bin";
 pub(crate) struct Program {
     /// Where its file may be, in order.
     places: Vec<CString>,
+    /// Whether they come from `PATH`.
+    is_searched: bool,
     arguments: Strings,
     environment: Strings,
 }
@@ -33,15 +35,21 @@ impl Program {
             environment.retain(|(key, _)| *key != variable.0);
             environment.push(variable.clone());
         }
-        let places = if name.is_empty() || name.as_bytes().contains(&b'/') {
-            vec![CString::new(name.as_bytes())?]
-        } else {
+        let is_searched = !(name.is_empty() || name.as_bytes().contains(&b'/'));
+        let places = if is_searched {
             let path = environment.iter().find(|(key, _)| key == "PATH").map(|(_, path)| &**path);
             // An empty entry stands for the current folder.
             let files = env::split_paths(path.unwrap_or(DEFAULT_PATH.as_ref()))
                 .map(|folder| if folder.as_os_str().is_empty() { ".".into() } else { folder })
-                .map(|folder| CString::new(folder.join(name).as_os_str().as_bytes()));
+                .map(|folder| folder.join(name))
+                // A broker would have to answer each try.
+                .skip_while(|file| {
+                    file.is_absolute() && access(file, Access::EXISTS) == Err(Errno::NOENT)
+                })
+                .map(|file| CString::new(file.as_os_str().as_bytes()));
             files.collect::<Result<_, _>>()?
+        } else {
+            vec![CString::new(name.as_bytes())?]
         };
         let words = [name].into_iter().chain(arguments.iter().map(OsString::as_os_str));
         let settings = environment
@@ -49,6 +57,7 @@ impl Program {
             .map(|(key, value)| [key.as_bytes(), b"=", value.as_bytes()].concat());
         Ok(Self {
             places,
+            is_searched,
             arguments: Strings::new(words.map(OsStr::as_bytes))?,
             environment: Strings::new(settings)?,
         })
@@ -60,17 +69,15 @@ impl Program {
         self.execute()
     }
 
-    /// Replaces this process as `execvp` does, or says why not. It looks before it tries a place,
-    /// since a broker has to answer each try.
+    /// Replaces this process as `execvp` does, or says why not.
     pub(super) fn execute(&self) -> Errno {
         let mut worst = Errno::NOENT;
         for place in &self.places {
-            let absent = rustix::fs::access(place.as_c_str(), Access::EXISTS).err();
-            match absent.unwrap_or_else(|| execute(place, &self.arguments, &self.environment)) {
+            match execute(place, &self.arguments, &self.environment) {
                 Errno::ACCESS => worst = Errno::ACCESS,
                 Errno::NOENT => {}
                 Errno::NOTDIR | Errno::STALE | Errno::NODEV | Errno::TIMEDOUT
-                    if self.places.len() > 1 => {}
+                    if self.is_searched => {}
                 error => return error,
             }
         }

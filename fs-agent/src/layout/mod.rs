@@ -11,7 +11,8 @@ mod mounts;
 #[cfg(test)]
 mod tests;
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
@@ -106,7 +107,11 @@ impl Layout {
         // The trailing slash makes anything but a folder an error.
         let root = workspace.join("").canonicalize();
         let root = root.map_err(|error| LayoutError::Workspace(workspace.into(), error))?;
-        let mountinfo = std::fs::read("/proc/self/mountinfo").map_err(LayoutError::MountTable)?;
+        // The file gives no size, and the kernel starts afresh at each small read.
+        let mut mountinfo = Vec::with_capacity(16 << 10);
+        let read =
+            File::open("/proc/self/mountinfo").and_then(|mut it| it.read_to_end(&mut mountinfo));
+        read.map_err(LayoutError::MountTable)?;
         Self::new(root.into_os_string().into_vec().into(), &mountinfo)
     }
 
@@ -229,12 +234,12 @@ impl Layout {
 }
 
 /// The rest of `path` if it is the absolute `folder` or lies beneath it.
-fn below<'a>(folder: &[u8], path: &'a [u8]) -> Option<&'a BStr> {
-    match path.strip_prefix(folder.strip_suffix(b"/").unwrap_or(folder))? {
-        [] => Some(b"".as_bstr()),
-        [b'/', rest @ ..] => Some(rest.as_bstr()),
-        _ => None,
-    }
+pub(crate) fn below<'a>(folder: &[u8], path: &'a [u8]) -> Option<&'a BStr> {
+    let folder = folder.strip_suffix(b"/").unwrap_or(folder);
+    // Most paths fail here, before any text is compared.
+    let (start, rest) = path.split_at_checked(folder.len())?;
+    let rest = if rest.is_empty() { rest } else { rest.strip_prefix(b"/")? };
+    (start == folder).then(|| rest.as_bstr())
 }
 
 fn join(folder: &[u8], rest: &[u8]) -> BString {

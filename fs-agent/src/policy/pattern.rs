@@ -145,6 +145,11 @@ impl Pattern {
         (path, rest)
     }
 
+    /// Whether it is one path, alone or with all beneath it.
+    pub(crate) fn is_path(&self) -> bool {
+        matches!(self.split_literal().1, b"" | GLOBSTAR)
+    }
+
     /// Whether it matches `path` itself. The root counts as one empty name.
     pub fn matches(&self, path: &[u8]) -> bool {
         self.starts_like(path) && match_path(self.segments(), path)

@@ -14,6 +14,9 @@ pub(crate) const USE: Rights = CHANGE.with(Rights::READ);
 /// What a protect rule takes.
 pub(crate) const PROTECT: Rights = CHANGE.with(Rights::FOLDER);
 
+/// The rights that depend on a path alone, and not on what may lie beneath it.
+pub(crate) const OWN: Rights = Rights::ALL.without(Rights::FOLDER).without(Rights::SYMLINK);
+
 /// Takes rights from every path that none of its patterns matches.
 pub(crate) struct Layer<'a> {
     pub withholds: Rights,
@@ -39,6 +42,14 @@ pub(crate) struct Rulebook<'a> {
 impl<'a> Rulebook<'a> {
     pub fn is_empty(&self) -> bool {
         self.layers.is_empty() && self.bars.is_empty()
+    }
+
+    /// Which of [`OWN`] the rules leave to `path`, by trying each of them.
+    pub fn own_rights(&self, path: &[u8]) -> Rights {
+        let misses = |layer: &&Layer| !layer.patterns.iter().any(|pattern| pattern.matches(path));
+        let withheld = self.layers.iter().filter(misses).map(|layer| layer.withholds);
+        let barred = self.bars.iter().filter(|bar| bar.covers(path)).map(|bar| bar.removes);
+        withheld.chain(barred).fold(OWN, Rights::without)
     }
 
     /// The workspace rules of `policy`.

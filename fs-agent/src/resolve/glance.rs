@@ -1,7 +1,7 @@
 //! Judges many names in one folder, with no system call for each.
 
 use fs_common::PATH_MAX;
-use fs_common::automaton::{State, Table};
+use fs_common::automaton::{Rights, State, Table};
 use fs_common::rules::Operation;
 use rustix::fs::Mode;
 
@@ -36,7 +36,8 @@ impl<'a> Proxy<'a> {
         {
             return None;
         }
-        let states = self.look(folder.subject().with_contents(true)).map(|(ward, sight)| {
+        let sights = self.look(folder.subject().with_contents(true), Rights::NONE);
+        let states = sights.map(|(ward, sight)| {
             let (Some(Place::Workspace(path)), Ok(_)) = (sight.place, sight.standing) else {
                 return None;
             };

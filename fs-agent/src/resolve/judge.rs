@@ -44,8 +44,25 @@ pub struct Ward {
     root: OwnedFd,
     /// The link to it in `/proc/self/fd`, which is read for every verdict.
     link: OwnedFd,
-    /// Each is held, so that its inode number passes to no other file.
-    streams: Vec<(Identity, Rights, OwnedFd)>,
+    streams: Vec<Stream>,
+}
+
+/// A file that a run has open from its start.
+#[derive(Debug)]
+pub struct Stream {
+    identity: Identity,
+    rights: Rights,
+    /// Keeps its inode number from passing to another file.
+    _held: OwnedFd,
+}
+
+impl Stream {
+    /// The `held` file, as it is open in the run.
+    pub fn new(held: OwnedFd, reads: bool, writes: bool) -> Result<Self> {
+        let grant = |is_open: bool, right| if is_open { right } else { Rights::NONE };
+        let rights = grant(reads, Rights::READ).with(grant(writes, Rights::WRITE_DATA));
+        Ok(Self { identity: Status::of(&held)?.identity, rights, _held: held })
+    }
 }
 
 impl Ward {
@@ -69,12 +86,10 @@ impl Ward {
         Ok(Self { confinement, layout, reach, root, link, streams: Vec::new() })
     }
 
-    /// Lets an inherited stream be opened again, as `/dev/stdout` is, with the access that it has.
-    pub fn inherit(&mut self, stream: OwnedFd, reads: bool, writes: bool) -> Result<()> {
-        let grant = |held: bool, right| if held { right } else { Rights::NONE };
-        let rights = grant(reads, Rights::READ).with(grant(writes, Rights::WRITE_DATA));
-        self.streams.push((Status::of(&stream)?.identity, rights, stream));
-        Ok(())
+    /// Lets inherited streams be opened again, as `/dev/stdout` is, with the access that they have.
+    #[must_use]
+    pub fn inheriting(self, streams: Vec<Stream>) -> Self {
+        Self { streams, ..self }
     }
 
     /// The policy.
@@ -87,11 +102,11 @@ impl Ward {
         self.root.as_fd()
     }
 
-    fn standing(&self, place: &Place) -> Result<Standing, Reason> {
+    fn standing(&self, place: &Place, needed: Rights) -> Result<Standing, Reason> {
         match (self.reach, place) {
             (Reach::Nowhere, _) => Err(Reason::Revoked),
             (Reach::Workspace, Place::Host(_)) => Err(Reason::Escape),
-            _ => Ok(self.confinement.standing_among(&self.layout, place)),
+            _ => Ok(self.confinement.standing_among(&self.layout, place, needed)),
         }
     }
 
@@ -237,7 +252,7 @@ impl<'a> Proxy<'a> {
     }
 
     pub(super) fn hear(self, operation: Operation, subject: Subject) -> Ruling<'a> {
-        let attempts = self.look(subject).map(|(_, sight)| {
+        let attempts = self.look(subject, needs(&[operation])).map(|(_, sight)| {
             let verdict = sight.standing.and_then(|standing| rules::judge(operation, standing));
             attempt(operation, [sight.place, None], verdict.err().map(|why| (why, Side::Source)))
         });
@@ -246,12 +261,12 @@ impl<'a> Proxy<'a> {
 
     /// Judges opening `file` for each of `operations`. The first is the one reported if allowed.
     pub(super) fn hear_open(self, operations: &[Operation], file: &Found) -> Ruling<'a> {
-        let attempts = self.look(file.subject()).map(|(ward, sight)| {
-            let streams = ward.streams.iter().filter(|(it, ..)| *it == file.status.identity);
+        let attempts = self.look(file.subject(), needs(operations)).map(|(ward, sight)| {
+            let streams = ward.streams.iter().filter(|it| it.identity == file.status.identity);
             // Whatever is at the other end of an inherited pipe is outside the run.
             let is_foreign = file.name == Name::Internal && streams.clone().next().is_some();
             let standing = if is_foreign { Err(Reason::Escape) } else { sight.standing };
-            let held = streams.fold(Rights::NONE, |held, &(_, rights, _)| held.with(rights));
+            let held = streams.fold(Rights::NONE, |held, it| held.with(it.rights));
             let refused = operations.iter().find_map(|&operation| {
                 let why = standing.and_then(|it| rules::judge(operation, it)).err()?;
                 let is_excused = match terminal_index(file) {
@@ -274,7 +289,12 @@ impl<'a> Proxy<'a> {
         Ruling { proxy: self, attempts: attempts.collect() }
     }
 
-    pub(super) fn look(self, subject: Subject) -> impl Iterator<Item = (&'a Ward, Sight)> {
+    /// Each ward's view of `subject`, as far as the `needed` rights go.
+    pub(super) fn look(
+        self,
+        subject: Subject,
+        needed: Rights,
+    ) -> impl Iterator<Item = (&'a Ward, Sight)> {
         let folder = subject.name.path().and_then(|path| {
             if subject.with_contents { Some(path.as_ref()) } else { casefold::parent(path) }
         });
@@ -291,12 +311,17 @@ impl<'a> Proxy<'a> {
                 }
             };
             let standing = match &place {
-                Ok(place) => spelling.and_then(|()| ward.standing(place)),
+                Ok(place) => spelling.and_then(|()| ward.standing(place, needed)),
                 Err(reason) => Err(*reason),
             };
             (&**ward, Sight { place: place.ok(), standing })
         })
     }
+}
+
+/// The rights that a verdict on `operations` looks at. Some refusals depend on [`Rights::FOLLOW`].
+fn needs(operations: &[Operation]) -> Rights {
+    operations.iter().filter_map(|operation| operation.needs()).fold(Rights::FOLLOW, Rights::with)
 }
 
 pub(super) fn attempt(

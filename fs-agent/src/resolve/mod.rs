@@ -34,7 +34,7 @@ use rustix::process::Pid;
 
 pub(crate) use self::casefold::CASEFOLD;
 pub use self::glance::Glance;
-pub use self::judge::{Reach, Ward};
+pub use self::judge::{Reach, Stream, Ward};
 pub use self::name::{Found, Identity, Name, Status};
 pub use self::open::How;
 use crate::layout::{Layout, Mount};
@@ -107,6 +107,9 @@ pub trait Caller {
     fn holds_terminal(&self, _terminal: &Found, _index: u32, _operation: Operation) -> bool {
         false
     }
+
+    /// Told just before a file that exists is opened for them.
+    fn will_open(&self, _file: &Found) {}
 
     /// Told just before a step that waits for another process, such as opening a FIFO.
     fn will_wait(&self) {}

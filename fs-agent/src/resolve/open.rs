@@ -84,6 +84,7 @@ impl<'a> Proxy<'a> {
             if file.status.file_type.is_fifo() && !flags.contains(OFlags::NONBLOCK) {
                 self.caller.will_wait();
             }
+            self.caller.will_open(file);
             let terminal = self.terminal_behind(file)?;
             self.resolver.reopen(terminal.as_ref().map_or(file.as_fd(), AsFd::as_fd), flags)
         })

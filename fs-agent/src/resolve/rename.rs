@@ -2,6 +2,7 @@
 
 use std::sync::PoisonError;
 
+use fs_common::automaton::Rights;
 use fs_common::rules::{self, Kind, Operation, Reason, Side};
 use landlock::{
     AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
@@ -24,7 +25,8 @@ struct Pairs(Vec<[Sight; 2]>);
 
 impl Pairs {
     fn new(proxy: Proxy, source: Subject, target: Subject) -> Self {
-        Self(proxy.look(source).zip(proxy.look(target)).map(|((_, a), (_, b))| [a, b]).collect())
+        let look = |subject| proxy.look(subject, Rights::ALL);
+        Self(look(source).zip(look(target)).map(|((_, a), (_, b))| [a, b]).collect())
     }
 
     fn allow_rename(&self, (forth, back): Moves) -> bool {

@@ -52,6 +52,11 @@ pub(crate) struct Strings {
     _owned: Vec<CString>,
 }
 
+// SAFETY: the pointers lead to strings that it owns and never changes.
+unsafe impl Send for Strings {}
+// SAFETY: the same.
+unsafe impl Sync for Strings {}
+
 impl Strings {
     pub(crate) fn new(texts: impl Iterator<Item = impl Into<Vec<u8>>>) -> Result<Self, NulError> {
         let owned = texts.map(CString::new).collect::<Result<Vec<_>, _>>()?;

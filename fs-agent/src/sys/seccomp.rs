@@ -30,9 +30,9 @@ fn load(filter: &[sock_filter], flags: c_ulong) -> Result<c_long> {
 /// Carries a listener from a child to the parent that shares its descriptors. The child could not
 /// send it, since its `sendmsg` would wait for that very listener.
 #[derive(Debug)]
-pub(crate) struct Handover(PipeReader, PipeWriter);
+pub(crate) struct Courier(PipeReader, PipeWriter);
 
-impl Handover {
+impl Courier {
     pub(crate) fn new() -> std::io::Result<Self> {
         std::io::pipe().map(|(reader, writer)| Self(reader, writer))
     }

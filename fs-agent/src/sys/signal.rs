@@ -33,13 +33,11 @@ pub(crate) struct Signals {
 impl Signals {
     /// Blocks them in this thread, and so in those that it starts.
     pub(crate) fn block() -> Result<Self> {
-        let (mut all, mut mask) = (set([]), set([]));
-        // SAFETY: both sets are initialised and outlive the calls, the default action runs no
-        // code, and the new descriptor has no other owner.
+        let (all, mask) = (every_signal(), block_all());
+        // SAFETY: the set is initialised and outlives the call, the default action runs no code,
+        // and the new descriptor has no other owner.
         unsafe {
-            libc::sigfillset(&raw mut all);
             let queue = check(libc::signalfd(-1, &raw const all, libc::SFD_CLOEXEC))?;
-            libc::pthread_sigmask(libc::SIG_BLOCK, &raw const all, &raw mut mask);
             // While SIGCHLD is ignored, the kernel throws children's statuses away.
             let on_child = libc::signal(libc::SIGCHLD, libc::SIG_DFL);
             Ok(Self { queue: OwnedFd::from_raw_fd(queue), mask, on_child })
@@ -83,6 +81,29 @@ impl AsFd for Signals {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.queue.as_fd()
     }
+}
+
+/// Runs `work` with every signal blocked, as they then stay in any thread that it starts.
+pub(crate) fn while_blocked<T>(work: impl FnOnce() -> T) -> T {
+    let (before, done) = (block_all(), work());
+    // SAFETY: the set is what the C library reported.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &raw const before, ptr::null_mut()) };
+    done
+}
+
+/// Blocks every signal in this thread, and returns those that were blocked before.
+fn block_all() -> libc::sigset_t {
+    let (all, mut before) = (every_signal(), set([]));
+    // SAFETY: both sets are initialised and outlive the call.
+    unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, &raw const all, &raw mut before) };
+    before
+}
+
+fn every_signal() -> libc::sigset_t {
+    let mut all = set([]);
+    // SAFETY: the set is initialised.
+    unsafe { libc::sigfillset(&raw mut all) };
+    all
 }
 
 /// Sends any signal, real-time ones and 0 included.

@@ -20,6 +20,9 @@ fn load(policy: &Value) -> Policy {
 fn confine(policy: &Policy) -> Confinement {
     let terms = json!({"policy": policy, "clauses": [], "hosts": []});
     let terms: Terms = serde_json::from_value(terms).unwrap();
-    let layout = Layout::new("/workspace".into(), b"1 1 8:1 / / rw - ext4 /dev/sda rw\n").unwrap();
-    Confinement::new(terms, layout).unwrap()
+    Confinement::new(terms, layout()).unwrap()
+}
+
+fn layout() -> Layout {
+    Layout::new("/workspace".into(), b"1 1 8:1 / / rw - ext4 /dev/sda rw\n").unwrap()
 }

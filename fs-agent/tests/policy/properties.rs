@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use bstr::{BString, ByteSlice};
-use fs_agent::confinement::List;
+use fs_agent::confinement::{Confinement, List, Terms};
 use fs_agent::layout::Place;
 use fs_agent::policy::{Automaton, Policy};
 use fs_common::automaton::{Rights, State, Table};
@@ -14,7 +14,7 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use crate::{confine, load, reference};
+use crate::{confine, layout, load, reference};
 
 const ASCII_PARTS: &[&str] = &["a", "b", "ab", ".x", "*", "*", "?", "[a-b]", "[^a]"];
 const PARTS: &[&str] = &[
@@ -78,6 +78,21 @@ fn policy() -> impl Strategy<Value = Value> {
     (layers(), layers(), bars(), bars()).prop_map(|(read, write, deny, protect)| {
         json!({"read": read, "write": write, "deny": deny, "protect": protect})
     })
+}
+
+/// Terms whose rules are all for outside the workspace.
+fn host_terms() -> impl Strategy<Value = Value> {
+    let absolute = || {
+        prop_oneof![9 => pattern(PARTS), 1 => Just(String::new())].prop_map(|it| format!("/{it}"))
+    };
+    let effect = select(&["deny", "protect", "host-deny", "close", "seal", "pin", "lost"][..]);
+    let clause = (effect, absolute(), vec(absolute(), 0..3)).prop_map(|(effect, pattern, except)| {
+        json!({"effect": effect, "pattern": pattern, "except": except, "rule": "", "source": {"origin": "test"}})
+    });
+    let grant = (select(&["list", "read", "data", "write", "connect"][..]), absolute());
+    let grant = grant.prop_map(|(access, pattern)| json!({"access": access, "pattern": pattern}));
+    (vec(clause, 0..4), vec(vec(grant, 0..6), 0..3))
+        .prop_map(|(clauses, hosts)| json!({"policy": {}, "clauses": clauses, "hosts": hosts}))
 }
 
 /// One byte of each class, `/` aside.
@@ -168,6 +183,28 @@ proptest! {
         for path in paths.into_iter().chain(deep).chain([BString::default()]) {
             let rights = automaton.rights_of(&path).without(Rights::FOLDER);
             prop_assert_eq!(rights, reference::rights(&policy, &path), "{:?}", path);
+        }
+    }
+
+    #[test]
+    fn a_host_path_has_the_same_rights_before_the_rules_are_compiled(
+        terms in host_terms(),
+        paths in vec(path(PIECES), 40),
+    ) {
+        let terms: Terms = serde_json::from_value(terms).unwrap();
+        let lazy = || Confinement::lazy(terms.clone(), layout());
+        let (early, compiled) = (lazy(), Confinement::new(terms.clone(), layout()).unwrap());
+        let deep = ends(compiled.outside(), compiled.outside().root()).into_values();
+        let own = Rights::ALL.without(Rights::FOLDER).without(Rights::SYMLINK);
+        for path in paths.into_iter().map(Vec::from).chain(deep).chain([Vec::new()]) {
+            let place = Place::Host([b"/", &path[..]].concat().into());
+            let rights = early.standing_among(early.layout(), &place, own).rights;
+            prop_assert_eq!(rights.0, compiled.rights(&place).0 & own.0, "{:?}", place);
+        }
+        let place = Place::Host("/a".into());
+        for needed in [Rights::FOLDER, Rights::SYMLINK] {
+            let standing = lazy().standing_among(early.layout(), &place, needed);
+            prop_assert_eq!(standing.rights, compiled.rights(&place));
         }
     }
 

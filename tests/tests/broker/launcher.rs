@@ -8,7 +8,7 @@ use fs_tests::{Event, Project, agent, denied};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
-use crate::{deny_env, output, put, results, run};
+use crate::{compile, deny_env, output, put, results, run, under};
 
 /// Starts a shell script, and waits for its first line.
 fn start(mut command: Command) -> (Child, BufReader<ChildStdout>) {
@@ -82,6 +82,27 @@ fn a_launch_that_waits_for_its_policy_ends_with_the_launcher() {
     // The output ends only when the broker has gone too.
     assert_eq!(launcher.wait_with_output().unwrap().status.signal(), Some(libc::SIGTERM));
     assert!(!project.path("started").exists());
+}
+
+/// A container's first process often collects no orphans.
+#[test]
+fn a_launch_that_is_given_up_leaves_no_process_behind() {
+    let project = Project::with(&[]);
+    let adopter = compile(&project, "adopter", include_str!("programs/adopter.c"));
+    let complex = json!({"host": {"deny": [format!("/srv/*a{}", "?".repeat(24))]}});
+    let complex = put(&project, "complex.json", &complex.to_string());
+    for (words, status) in [
+        (&["--policy", "missing.json", "--", "true"][..], 125),
+        (&["--policy", complex.to_str().unwrap(), "--", "true"], 125),
+        (&["--no-such-option"], 125),
+        (&["--policy", "/dev/fd/3", "--", "true"], 125),
+        (&["--events", "/dev/fd/5", "--", "true"], 125),
+        (&["--", "no-such-program"], 127),
+        (&["--backend", "landlock-only", "--", "true"], 0),
+    ] {
+        let printed = output(under(&adopter, &run(&project, words)));
+        assert_eq!(printed, format!("{status} 0"), "{words:?}");
+    }
 }
 
 #[test]

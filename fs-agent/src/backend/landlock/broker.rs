@@ -13,19 +13,23 @@ use rustix::io::Errno;
 use rustix::process::{self, Pid, WaitOptions};
 
 use super::bound::Sockets;
+use super::handover::Handovers;
 use super::kernel::Kernel;
-use super::launcher::News;
+use super::launcher::{Cue, News};
 use super::layers::Layers;
 use super::procfs::Procfs;
-use super::start::start;
-use super::{Run, pool};
-use crate::launch::Relay;
+use super::start::{Start, Started};
+use super::{NoRun, Run, pool};
+use crate::confinement::Confinement;
+use crate::launch::FAILED;
 use crate::resolve::Resolver;
 use crate::sys;
 use crate::sys::seccomp::Listener;
 
 /// How long an event may wait for repeats before it is written.
 const FLUSH_EVERY: Duration = Duration::from_millis(250);
+/// A command that ends sooner is judged without compiling the rules for outside the workspace.
+const SHORT_COMMAND: Duration = Duration::from_millis(5);
 /// `__WALL`: also children that signal nothing when they end.
 const EVERY_CHILD: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL.cast_unsigned());
 
@@ -40,27 +44,42 @@ pub(super) struct Broker {
     pub(super) layers: Layers,
     pub(super) sockets: Sockets,
     pub(super) pool: pool::Pool,
+    pub(super) handovers: Handovers,
     pub(super) has_seen_chroot: AtomicBool,
 }
 
-/// The rest of the process's life. It says why if it fails.
-pub(super) fn main(run: Run, kernel: Kernel, launcher: &UnixStream) -> u8 {
+/// The rest of the process's life. It says why if it fails, unless `prepare` has.
+pub(super) fn main(
+    known: Option<Arc<Confinement>>,
+    prepare: impl FnOnce(Option<&Start>) -> Result<Run, NoRun>,
+    launcher: &UnixStream,
+) -> u8 {
+    let start = Start::begin(known);
+    let run = match prepare(start.as_ref().ok()) {
+        Ok(run) => run,
+        Err(why) => {
+            _ = start.inspect(Start::cancel);
+            if why == NoRun::Declined {
+                _ = Cue::Declined.send(launcher);
+            }
+            return FAILED;
+        }
+    };
     let launch = run.launch.clone();
-    match start(run, kernel, launcher) {
-        Ok((broker, command, relay)) => supervise(&broker, command, &relay, launcher),
+    match start.and_then(|start| start.finish(run, launcher)) {
+        Ok(started) => supervise(&started, launcher),
         Err(error) => launch.fail(&error),
     }
 }
 
-fn supervise(broker: &Arc<Broker>, command: Pid, relay: &Relay, launcher: &UnixStream) -> u8 {
+fn supervise(&Started { broker, command, relay }: &Started, launcher: &UnixStream) -> u8 {
     let (mut command, mut launcher) = (Some(command), Some(launcher));
-    let (mut flushed, mut has_watchman) = (Instant::now(), false);
+    let (mut flushed, mut patience) = (Instant::now(), SHORT_COMMAND);
     loop {
         let watched = [Some(relay.signals().as_fd()), launcher.map(AsFd::as_fd)];
         let watched = watched.into_iter().flatten();
         let mut ready: Vec<_> =
             watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        let patience = if has_watchman { FLUSH_EVERY } else { pool::TICK };
         let _ = poll(&mut ready, Timespec::try_from(patience).ok().as_ref());
         let is_ready = |index: usize| ready.get(index).is_some_and(|it| !it.revents().is_empty());
         if is_ready(0) {
@@ -90,8 +109,8 @@ fn supervise(broker: &Arc<Broker>, command: Pid, relay: &Relay, launcher: &UnixS
         if !lingers {
             return 0;
         }
-        // The shortest commands are over before they could need one.
-        has_watchman = has_watchman || pool::start_watch(broker).is_ok();
+        broker.layers.root().wards[0].confinement().outside();
+        patience = FLUSH_EVERY;
     }
 }
 

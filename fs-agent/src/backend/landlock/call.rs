@@ -285,6 +285,10 @@ impl Caller for Call<'_> {
         super::terminals::is_own(self, terminal, index, operation) == Ok(true)
     }
 
+    fn will_open(&self, file: &Found) {
+        self.broker.handovers.before_opening(file.status().identity);
+    }
+
     fn will_wait(&self) {
         super::pool::recruit(self.broker);
     }

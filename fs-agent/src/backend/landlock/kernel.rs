@@ -34,6 +34,11 @@ impl Kernel {
         self.abi >= 6
     }
 
+    /// Whether a run has to connect by itself, and Landlock can stand behind the broker's check.
+    pub(super) fn guards_sockets(self) -> bool {
+        self.abi >= 9 && !self.lends_descriptors
+    }
+
     /// Whether the wall keeps a run from reaching any foreign unix socket by itself, which it can
     /// only afford to do if the broker can connect in the run's place.
     pub(super) fn seals_sockets(self) -> bool {

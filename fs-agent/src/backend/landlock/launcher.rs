@@ -4,26 +4,34 @@ use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, WaitOptions, getpid, waitpid};
 
-use super::kernel::Kernel;
-use super::{LandlockError, Run, at, broker, exit};
+use super::start::Start;
+use super::{LandlockError, NoRun, Run, at, broker, exit};
+use crate::confinement::Confinement;
 use crate::launch::{self, FAILED, Relay};
 use crate::sys;
 
-/// The broker says that it is about to start the command, and the launcher answers that it now
+/// The broker says whether it is about to start a command. If so, the launcher answers that it now
 /// passes signals on.
-pub(super) struct Cue;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Cue {
+    Go,
+    Declined,
+}
 
 impl Cue {
-    pub(super) fn send(mut to: &UnixStream) -> io::Result<()> {
-        to.write_all(&[0])
+    pub(super) fn send(self, mut to: &UnixStream) -> io::Result<()> {
+        to.write_all(&[self as u8])
     }
 
-    pub(super) fn receive(mut from: &UnixStream) -> io::Result<()> {
-        from.read_exact(&mut [0])
+    pub(super) fn receive(mut from: &UnixStream) -> io::Result<Self> {
+        let mut byte = [0];
+        from.read_exact(&mut byte)?;
+        Ok(if byte == [Self::Go as u8] { Self::Go } else { Self::Declined })
     }
 }
 
@@ -51,38 +59,45 @@ impl News {
 }
 
 /// Forks before `prepare` has touched any memory, which the broker would have to fault in again.
-pub(super) fn run(prepare: impl FnOnce() -> Option<Run>) -> Result<ExitStatus, LandlockError> {
-    let kernel = Kernel::probe()?;
+/// `None` if `prepare` declines.
+pub(super) fn run(
+    known: Option<Arc<Confinement>>,
+    prepare: impl FnOnce(Option<&Start>) -> Result<Run, NoRun>,
+) -> Result<Option<ExitStatus>, LandlockError> {
     let (ours, theirs) = UnixStream::pair().map_err(at("make a channel to the broker"))?;
     let (mut ours, launcher) = (Some(ours), getpid());
     let broker = sys::process::fork(|| {
         // The broker must see the channel end when the launcher does.
         drop(ours.take());
         // Until there is a command to pass signals to, the two stop and die together.
-        let run = launch::tie_to(launcher).then(prepare).flatten();
-        run.map_or(FAILED, |run| broker::main(run, kernel, &theirs))
+        if launch::tie_to(launcher) { broker::main(known, prepare, &theirs) } else { FAILED }
     });
     drop(theirs);
     let broker = broker.map_err(at("start the broker"))?;
     let Some(channel) = ours else { unreachable!("only the child takes it") };
-    if Cue::receive(&channel).is_err() {
-        return after_death(broker);
+    match Cue::receive(&channel) {
+        Ok(Cue::Go) => stand_in(broker, &channel).map(Some),
+        Ok(Cue::Declined) => reap(broker).map(|_| None),
+        Err(_) => after_death(broker).map(Some),
     }
+}
+
+fn stand_in(broker: Pid, mut channel: &UnixStream) -> Result<ExitStatus, LandlockError> {
     let mut relay = Relay::new()?;
     // If the broker is gone, the next read says so.
-    let _ = Cue::send(&channel);
+    let _ = Cue::Go.send(channel);
     loop {
         let mut ready =
-            [PollFd::new(relay.signals(), PollFlags::IN), PollFd::new(&channel, PollFlags::IN)];
+            [PollFd::new(relay.signals(), PollFlags::IN), PollFd::new(channel, PollFlags::IN)];
         rustix::io::retry_on_intr(|| poll(&mut ready, None)).map_err(at("wait for the command"))?;
         // Signals come first: how to take a stop depends on whether one was asked for.
         if !ready[0].revents().is_empty() {
             if let Some(signal) = relay.next()? {
-                let _ = (&channel).write_all(&signal.to_ne_bytes());
+                let _ = channel.write_all(&signal.to_ne_bytes());
             }
             continue;
         }
-        let Some(news) = News::receive(&channel) else { return after_death(broker) };
+        let Some(news) = News::receive(channel) else { return after_death(broker) };
         if let Some(status) = relay.follow(news.wait_status) {
             if !news.lingers {
                 // This also adds the run's processor time to the launcher's, for `time`.

@@ -16,6 +16,7 @@ mod broker;
 mod call;
 mod calls;
 mod filter;
+mod handover;
 mod journal;
 mod kernel;
 mod launcher;
@@ -24,6 +25,7 @@ mod nested;
 mod only;
 mod pool;
 mod procfs;
+mod stage;
 mod start;
 mod table;
 mod terminals;
@@ -35,10 +37,12 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 
 pub use self::journal::{Forward, Outlet};
+use self::kernel::Kernel;
 pub use self::nested::{Enclosure, enclosing, is_enclosed};
+pub use self::start::Start;
 use crate::confinement::{CompileError, Confinement};
 use crate::events::Context;
-use crate::launch::{FAILED, Launch, LaunchError};
+use crate::launch::{Launch, LaunchError};
 use crate::policy::Rule;
 use crate::sync::lock;
 use crate::text;
@@ -107,6 +111,15 @@ pub struct Run {
     pub outlet: Outlet,
 }
 
+/// Why [`Run::brokered_ahead`] is given no run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NoRun {
+    /// It is not one for a broker. Nothing has been said or done.
+    Declined,
+    /// It cannot be made. The reason has been given, and the status is [`crate::launch::FAILED`].
+    Failed,
+}
+
 impl Run {
     /// Runs the command under a broker, lists its refusals on stderr and returns its status. Inside
     /// another such run, that run's broker adds the policy as a layer.
@@ -114,25 +127,30 @@ impl Run {
     /// This forks, so call it before starting any thread.
     ///
     /// # Errors
-    /// If the policy cannot be enforced, in which case the command has not started, or if the
-    /// broker dies.
+    /// If there is no Landlock, or the broker cannot be forked or dies. If the broker cannot enforce the
+    /// policy, it says why, the command has not started, and the status is [`crate::launch::FAILED`].
     pub fn brokered(self) -> Result<ExitStatus, LandlockError> {
-        Self::brokered_from(|| Some(self))
+        if is_enclosed() {
+            return nested::run(self);
+        }
+        Kernel::probe()?;
+        let known = Some(Arc::clone(&self.confinement));
+        let ended = launcher::run(known, |_| Ok(self))?;
+        Ok(ended.unwrap_or_else(|| unreachable!("the run is not declined")))
     }
 
-    /// As [`Self::brokered`], and quicker: the run is made in the broker's own process. If there is
-    /// none, `prepare` has said why, and the status is [`FAILED`].
+    /// As [`Self::brokered`] for a run on the host, and quicker: `prepare` makes the run in the
+    /// broker's process, which is starting meanwhile unless it is given `None`. Of what `prepare`
+    /// changes there, the command inherits only a task's current folder.
+    ///
+    /// `None` if `prepare` declines, or if this process is inside a brokered run.
     ///
     /// # Errors
     /// The same.
-    pub fn brokered_from(
-        prepare: impl FnOnce() -> Option<Self>,
-    ) -> Result<ExitStatus, LandlockError> {
-        if is_enclosed() {
-            prepare().map_or(Ok(exit(FAILED)), nested::run)
-        } else {
-            launcher::run(prepare)
-        }
+    pub fn brokered_ahead(
+        prepare: impl FnOnce(Option<&Start>) -> Result<Self, NoRun>,
+    ) -> Result<Option<ExitStatus>, LandlockError> {
+        if is_enclosed() { Ok(None) } else { launcher::run(None, prepare) }
     }
 
     /// Runs the command under Landlock alone, at native speed and with no events, after saying on

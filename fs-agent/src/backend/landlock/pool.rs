@@ -2,9 +2,12 @@
 //!
 //! Every thread that waits on the listener is woken by every call, so only one does while that is
 //! enough. Another joins when calls queue up or when one takes long, and parks again afterwards.
+//!
+//! Two stay for a series of opens. A thread that hands over a file sleeps until the caller has
+//! taken it, and the kernel may then wake it on another processor, too late for the next call.
 
 use std::num::NonZero;
-use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, Thread};
 use std::time::Duration;
@@ -16,11 +19,12 @@ use rustix::process::Pid;
 use super::broker::Broker;
 use super::call::{Call, Outcome};
 use super::lock;
+use crate::resolve::Status;
 use crate::sys::seccomp::{Notice, Reply};
 use crate::sys::signal;
 
 /// How often a call that takes long is looked at.
-pub(super) const TICK: Duration = Duration::from_millis(5);
+const TICK: Duration = Duration::from_millis(5);
 /// How many calls a thread answers between looks at the queue.
 const CALLS_PER_LOOK: u32 = 16;
 /// Makes the kernel run the caller's signal handler, then restart the call or give `EINTR`.
@@ -41,10 +45,6 @@ pub(super) struct Pool {
 struct Desk {
     thread: Pid,
     job: Mutex<Option<Job>>,
-    /// The thread that is being handed a file, or 0.
-    recipient: AtomicI32,
-    /// Held from handing a file over until the broker's own descriptor for it is closed.
-    handing: Mutex<()>,
 }
 
 #[derive(Debug)]
@@ -55,14 +55,6 @@ struct Job {
     /// At how many ticks in a row the caller had a signal waiting.
     signalled: u32,
     interrupted: bool,
-}
-
-/// Starts the thread that watches over slow calls.
-pub(super) fn start_watch(broker: &Arc<Broker>) -> std::io::Result<()> {
-    let shared = Arc::clone(broker);
-    let watchman = thread::Builder::new().spawn(move || watch(&shared))?;
-    broker.pool.watchman.get_or_init(|| watchman.thread().clone()).unpark();
-    Ok(())
 }
 
 /// Sees to it that some thread is free for the next call.
@@ -89,12 +81,7 @@ fn hire(broker: &Arc<Broker>) -> std::io::Result<()> {
 pub(super) fn work(broker: &Arc<Broker>) {
     let pool = &broker.pool;
     signal::accept_interrupts();
-    let desk = Arc::new(Desk {
-        thread: rustix::thread::gettid(),
-        job: Mutex::default(),
-        recipient: AtomicI32::new(0),
-        handing: Mutex::default(),
-    });
+    let desk = Arc::new(Desk { thread: rustix::thread::gettid(), job: Mutex::default() });
     lock(&pool.desks).push(Arc::clone(&desk));
     let mut answered = 0_u32;
     loop {
@@ -104,19 +91,32 @@ pub(super) fn work(broker: &Arc<Broker>) {
             Err(_) => continue,
         };
         pool.receiving.fetch_sub(1, Ordering::SeqCst);
+        broker.handovers.before(&notice);
+        let hands_over = answer(broker, &notice, desk.serve(broker, &notice));
         answered = answered.wrapping_add(1);
-        if answered.is_multiple_of(CALLS_PER_LOOK)
-            && readiness(broker).contains(PollFlags::IN)
+        let is_behind = answered.is_multiple_of(CALLS_PER_LOOK)
             && pool.has_idle_processor()
-        {
+            && readiness(broker).contains(PollFlags::IN);
+        if is_behind {
             recruit(broker);
         }
-        pool.await_handovers(&notice);
-        desk.answer(broker, &notice, desk.serve(broker, &notice));
-        if pool.receiving.compare_exchange(0, 1, Ordering::SeqCst, Ordering::SeqCst).is_err() {
+        let wanted = if hands_over || is_behind { 2 } else { 1 };
+        let join = |receiving| (receiving < wanted).then_some(receiving + 1);
+        if pool.receiving.fetch_update(Ordering::SeqCst, Ordering::SeqCst, join).is_err() {
             pool.park();
         }
     }
+}
+
+/// Returns whether the answer was a file.
+fn answer(broker: &Broker, notice: &Notice, outcome: Outcome) -> bool {
+    let Ok(Reply::File { file, .. }) = &outcome else {
+        broker.listener.answer(notice.id, outcome);
+        return false;
+    };
+    let status = Status::of(file).ok();
+    broker.handovers.during(notice.thread, status, || broker.listener.answer(notice.id, outcome));
+    true
 }
 
 impl Pool {
@@ -128,20 +128,6 @@ impl Pool {
     fn has_idle_processor(&self) -> bool {
         let count = || thread::available_parallelism().map_or(1, NonZero::get);
         lock(&self.desks).len() - lock(&self.parked).len() < *self.processors.get_or_init(count)
-    }
-
-    /// A caller goes on as soon as it has its file, while the broker may still hold that open. It
-    /// must not then find its own lock taken, or the program that it has just written busy.
-    fn await_handovers(&self, notice: &Notice) {
-        let executes = matches!(notice.number, libc::SYS_execve | libc::SYS_execveat);
-        let matters = |desk: &&Arc<Desk>| match desk.recipient.load(Ordering::SeqCst) {
-            0 => false,
-            recipient => executes || recipient == notice.thread.as_raw_pid(),
-        };
-        let pending: Vec<_> = lock(&self.desks).iter().filter(matters).cloned().collect();
-        for desk in pending {
-            drop(lock(&desk.handing));
-        }
     }
 
     /// Returns once this thread is counted as receiving again.
@@ -175,15 +161,6 @@ impl Desk {
         outcome.map_err(|error| if error == Errno::INTR { ERESTARTSYS } else { error })
     }
 
-    fn answer(&self, broker: &Broker, notice: &Notice, outcome: Outcome) {
-        let _handing = lock(&self.handing);
-        if matches!(outcome, Ok(Reply::File { .. })) {
-            self.recipient.store(notice.thread.as_raw_pid(), Ordering::SeqCst);
-        }
-        broker.listener.answer(notice.id, outcome);
-        self.recipient.store(0, Ordering::SeqCst);
-    }
-
     /// Looks at the current job, if there is one, and returns whether there is.
     fn inspect(&self, broker: &Arc<Broker>) -> bool {
         let mut job = lock(&self.job);
@@ -204,9 +181,9 @@ impl Desk {
 }
 
 /// Keeps a slow call from holding up others, and ends it when its caller is signalled or killed.
-fn watch(broker: &Arc<Broker>) {
+pub(super) fn watch(broker: &Arc<Broker>) -> ! {
+    broker.pool.watchman.get_or_init(thread::current);
     loop {
-        thread::park();
         loop {
             thread::sleep(TICK);
             let desks = lock(&broker.pool.desks).clone();
@@ -214,6 +191,7 @@ fn watch(broker: &Arc<Broker>) {
                 break;
             }
         }
+        thread::park();
     }
 }
 

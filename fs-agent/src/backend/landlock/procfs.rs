@@ -10,7 +10,7 @@ use rustix::fs::{AtFlags, Dir, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 
-use crate::resolve::Ward;
+use crate::resolve::Stream;
 use crate::sys::process::{read_memory, write_memory};
 
 /// A run can make a longer line of processes, whose end is then taken for an outsider.
@@ -95,14 +95,13 @@ impl Procfs {
         Ok((mode.contains(Mode::RUSR), mode.contains(Mode::WUSR)))
     }
 
-    /// Lets the run of `ward` open the standard streams of `launcher` again.
-    pub(super) fn inherit_streams(&self, launcher: Pid, ward: &mut Ward) -> Result<()> {
-        for fd in 0..3 {
-            if let Ok((reads, writes)) = self.access(launcher, fd) {
-                ward.inherit(self.hold(launcher, format_args!("fd/{fd}"))?, reads, writes)?;
-            }
-        }
-        Ok(())
+    /// The standard streams of `launcher`, which its run may open again.
+    pub(super) fn streams(&self, launcher: Pid) -> Result<Vec<Stream>> {
+        let open = (0..3).filter_map(|fd| Some((fd, self.access(launcher, fd).ok()?)));
+        open.map(|(fd, (reads, writes))| {
+            Stream::new(self.hold(launcher, format_args!("fd/{fd}"))?, reads, writes)
+        })
+        .collect()
     }
 
     pub(super) fn profile(&self, thread: Pid) -> Result<Profile> {

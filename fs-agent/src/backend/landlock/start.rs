@@ -1,162 +1,114 @@
-//! Starts the command behind its wall, while another thread gets ready to answer its first call.
+//! Starts the command behind its wall. Whatever needs no policy is done while that is being read.
+//!
+//! | Thread | At the start | Afterwards |
+//! |---|---|---|
+//! | first | makes the run | supervises |
+//! | parent | looks up the host defaults; forks the command | watches over slow calls |
+//! | server | takes the command's listener; builds its wall | answers calls |
+//!
+//! This is the first thread's part. It has the user's privileges until it has made the run. It
+//! stays outside the broker's Landlock domain, so it must answer no call and start no thread that does.
 
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, mpsc};
-use std::thread;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use rustix::process::{self, DumpableBehavior, Pid, Resource, Rlimit};
+use rustix::process::{self, Pid};
 
-use super::bound::Sockets;
 use super::broker::Broker;
-use super::journal::{Journal, Sink};
-use super::kernel::Kernel;
 use super::launcher::Cue;
-use super::layers::Layers;
-use super::procfs::Procfs;
-use super::wall::{self, Wall};
-use super::{LandlockError, Run, at, filter, pool, table};
-use crate::launch::{self, FAILED, Launch, Relay};
-use crate::resolve::{Resolver, Ward};
-use crate::sys;
-use crate::sys::seccomp::Handover;
+use super::stage::{self, Orders, Stage};
+use super::{LandlockError, Run, at, pool};
+use crate::confinement::{Confinement, Survey, TermsError};
+use crate::launch::{self, LaunchError, Relay};
 
-/// Leaves every signal blocked. If anything fails, the command dies with this process, and has not run.
-pub(super) fn start(
-    run: Run,
-    kernel: Kernel,
-    launcher: &UnixStream,
-) -> Result<(Arc<Broker>, Pid, Relay), LandlockError> {
-    let relay = Relay::new()?;
-    // From here on the broker outlives the launcher, whose end it sees on the channel.
-    process::set_parent_process_death_signal(None).map_err(at("leave the launcher"))?;
-    Cue::send(launcher).map_err(at("reach the launcher"))?;
-    let (launch, confinement) = (run.launch.clone(), Arc::clone(&run.confinement));
-    launch::drop_privileges()?;
-    // Orphans must stay descendants, or Yama would hide their memory.
-    process::set_child_subreaper(Some(process::getpid())).map_err(at("adopt orphans"))?;
-    wall::around_broker(kernel, &confinement)?.raise()?;
-    let handover = Arc::new(Handover::new().map_err(at("make a pipe"))?);
-    let ((made, resolver), (ready, broker)) = (mpsc::sync_channel(1), mpsc::sync_channel(1));
-    let (theirs, failing) = (Arc::clone(&handover), launch.clone());
-    let answer = move || match prepare(run, kernel, &resolver, &theirs) {
-        Ok(broker) => {
-            _ = ready.send(Arc::clone(&broker));
-            pool::work(&broker);
-            wait_for_end()
-        }
-        Err(error) => failing.fail(&error),
-    };
-    // This thread is about to wait for the command, so that one must end the process if it fails.
-    thread::Builder::new().spawn(|| sys::process::finish(answer)).map_err(at("start a thread"))?;
-
-    // This evens out the two threads' work.
-    let root = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-    let resolver = root.and_then(|root| Resolver::new(root, confinement.layout()));
-    _ = made.send(resolver.map_err(at("set up the broker"))?);
-    let wall = wall::around_run(kernel, &confinement)?;
-    Cue::receive(launcher).map_err(at("reach the launcher"))?;
-    let command = spawn(&launch, wall, kernel, &relay, &handover)?;
-    // Not sooner, since the command shared this memory. Landlock keeps the run out of it meanwhile.
-    process::set_dumpable_behavior(DumpableBehavior::NotDumpable).map_err(at("hide the broker"))?;
-    let broker = broker.recv().map_err(|_| at("set up the broker")(Errno::IO))?;
-    Ok((broker, command, relay))
+/// A broker that is starting while its run is being made.
+pub struct Start {
+    stage: &'static Stage,
+    survey: Receiver<Result<Survey, TermsError>>,
+    to_server: Sender<Run>,
+    from_parent: Receiver<Result<Pid, LandlockError>>,
 }
 
-/// Returns once the command runs, or has ended because it cannot be run.
-fn spawn(
-    launch: &Launch,
-    wall: Wall,
-    kernel: Kernel,
-    relay: &Relay,
-    handover: &Handover,
-) -> Result<Pid, LandlockError> {
-    let mut wall = Some(wall);
-    let (filter, program) = (filter::compile(table::rules(kernel)), launch.program()?);
-    let (parent, mut confined, mut missed) = (process::getpid(), None, None);
-    let command = sys::process::vfork(|| {
-        // First of all: it shares the listener, so a dead broker's calls would wait for ever.
-        if !launch::tie_to(parent) {
-            return FAILED;
-        }
-        let install = |()| {
-            handover.install(&filter).map_err(|error| match error {
-                Errno::BUSY => LandlockError::ListenerTaken,
-                error => at("install a seccomp filter")(error),
-            })
+/// A command that has been started.
+pub(super) struct Started {
+    pub(super) broker: &'static Broker,
+    pub(super) command: Pid,
+    pub(super) relay: &'static Relay,
+}
+
+impl Start {
+    /// Has the command forked, to wait for [`Self::finish`] or [`Self::cancel`]. Unless its
+    /// confinement is `known`, it is taken for a run on the host.
+    pub(super) fn begin(known: Option<Arc<Confinement>>) -> Result<Self, LandlockError> {
+        let (surveyed, survey) = mpsc::channel();
+        let surveyed = known.is_none().then_some(surveyed);
+        let stage = Stage::new(known)?;
+        let ((to_server, runs), (to_first, from_parent)) = (mpsc::channel(), mpsc::channel());
+        stage::spawn(move || {
+            if let Some(surveyed) = surveyed {
+                _ = surveyed.send(Survey::current());
+            }
+            let command = stage.fork(runs);
+            let broker = command.is_ok().then(|| stage.broker());
+            _ = to_first.send(command);
+            if let Some(Ok(broker)) = broker { pool::watch(broker) } else { stage::wait_for_end() }
+        })?;
+        Ok(Self { stage, survey, to_server, from_parent })
+    }
+
+    /// As [`Survey::current`], on which another thread has been working.
+    ///
+    /// # Errors
+    /// The same.
+    pub fn survey(&self) -> Result<Survey, TermsError> {
+        self.survey.recv().unwrap_or_else(|_| Survey::current())
+    }
+
+    /// Lets the broker go on before the run is complete. The run must have this `confinement`.
+    pub fn show(&self, confinement: &Arc<Confinement>) {
+        self.stage.show(Some(confinement));
+    }
+
+    /// Returns once the command runs, or has ended because it cannot be run. It leaves every signal
+    /// blocked. If anything fails, the command has not run, or dies with this process.
+    pub(super) fn finish(&self, run: Run, launcher: &UnixStream) -> Result<Started, LandlockError> {
+        let orders = self.orders(run, launcher).inspect_err(|_| self.cancel())?;
+        let orders = self.stage.order(Some(orders));
+        let Some(Orders { relay, .. }) = orders else {
+            unreachable!("only this thread gives them")
         };
-        confined = wall.take().map(|wall| wall.raise().and_then(install));
-        if !matches!(confined, Some(Ok(()))) {
-            return FAILED;
-        }
-        // Any brokered call waits for the broker, which looks at the child and must find it alive.
-        _ = process::test_kill_process(process::getpid());
-        launch.status_after(*missed.insert(program.take_over(relay)))
-    });
-    let command = command.map_err(at("start the command"))?;
-    confined.ok_or_else(|| at("start the command")(Errno::INTR))??;
-    if let Some(error) = missed {
-        launch.missed(error);
+        let command = self.from_parent.recv().map_err(|_| at("start the command")(Errno::IO))??;
+        Ok(Started { broker: self.stage.broker()?, command, relay })
     }
-    Ok(command)
-}
 
-fn prepare(
-    run: Run,
-    kernel: Kernel,
-    resolver: &mpsc::Receiver<Resolver>,
-    handover: &Handover,
-) -> Result<Arc<Broker>, LandlockError> {
-    let Run { confinement, context, outlet, .. } = run;
-    confinement.finish()?;
-    let id = process::getpid();
-    let procfs = Procfs::open().map_err(at("find this process in /proc"))?;
-    // Without one, the other thread is saying why.
-    let resolver = resolver.recv().unwrap_or_else(|_| wait_for_end());
-    let build = || {
-        let mut ward = Ward::new(&resolver, Arc::clone(&confinement))?;
-        procfs.inherit_streams(id, &mut ward)?;
-        let journal = Journal::new(context, confinement, Sink::Launcher(Box::new(outlet)), None);
-        let (layers, sockets) = (Layers::new(id, ward, journal)?, Sockets::new()?);
-        let handed = handover.receive()?;
-        withdraw()?;
-        Ok::<_, Errno>((layers, sockets, handed))
-    };
-    let (layers, sockets, (listener, command)) = build().map_err(at("set up the broker"))?;
-    // Its memory is still this process's. The same right guards this file.
-    if let Err(error @ (Errno::PERM | Errno::ACCESS)) =
-        procfs.read(command, format_args!("personality"))
-    {
-        return Err(LandlockError::Unreadable(error.into()));
+    /// Returns once the forked command has ended, and has been collected.
+    pub(super) fn cancel(&self) {
+        self.stage.show(None);
+        self.stage.order(None);
+        _ = self.from_parent.recv();
     }
-    Ok(Arc::new(Broker {
-        id,
-        kernel,
-        listener,
-        procfs,
-        resolver,
-        layers,
-        sockets,
-        pool: pool::Pool::new(),
-        has_seen_chroot: AtomicBool::new(false),
-    }))
-}
 
-fn wait_for_end() -> ! {
-    loop {
-        thread::park();
+    fn orders(&self, run: Run, launcher: &UnixStream) -> Result<Orders, LandlockError> {
+        let shown = self.stage.show(Some(&run.confinement));
+        assert!(shown.is_some_and(|it| Arc::ptr_eq(it, &run.confinement)), "one confinement");
+        run.confinement.compile_inside()?;
+        let here = |_| rustix::fs::open(".", OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+        let folder = run.confinement.terms().worktree().map(here).transpose();
+        let (folder, relay) = (folder.map_err(at("enter the worktree"))?, Relay::new()?);
+        // From here on the broker outlives the launcher, whose end it sees on the channel.
+        process::set_parent_process_death_signal(None).map_err(at("leave the launcher"))?;
+        Cue::Go.send(launcher).map_err(at("reach the launcher"))?;
+        let launch = run.launch.clone();
+        // Without a server, the parent has a reason to give.
+        _ = self.to_server.send(run);
+        launch::drop_capabilities().map_err(|error| LaunchError::Privileges(error.into()))?;
+        // Orphans must stay descendants, or Yama would hide their memory.
+        process::set_child_subreaper(Some(process::getpid())).map_err(at("adopt orphans"))?;
+        let program = launch.program()?;
+        Cue::receive(launcher).map_err(at("reach the launcher"))?;
+        Ok(Orders { launch, program, relay, folder })
     }
-}
-
-/// Changes what the command must not inherit, before any of its calls is answered.
-fn withdraw() -> Result<(), Errno> {
-    // Stopping or killing the job must not take the broker from processes that have left the job.
-    process::setpgid(None, None)?;
-    process::chdir("/")?;
-    let maximum = process::getrlimit(Resource::Nofile).maximum;
-    // It fails only for an unlimited maximum, and the limit then stays as it was.
-    let _ = process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    Ok(())
 }

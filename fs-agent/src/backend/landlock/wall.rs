@@ -17,8 +17,8 @@ use landlock::{
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
-use super::LandlockError;
 use super::kernel::Kernel;
+use super::{LandlockError, at};
 use crate::confinement::{self, Confinement};
 use crate::layout::Place;
 
@@ -76,8 +76,8 @@ impl Wall {
     }
 
     /// Puts the calling thread behind it.
-    pub(super) fn raise(self) -> Result<(), LandlockError> {
-        self.ruleset.restrict_self()?;
+    pub(super) fn raise(&self) -> Result<(), LandlockError> {
+        self.ruleset.try_clone().map_err(at("set up Landlock"))?.restrict_self()?;
         Ok(())
     }
 }
@@ -87,15 +87,24 @@ pub(super) fn around_broker(
     kernel: Kernel,
     confinement: &Confinement,
 ) -> Result<Wall, LandlockError> {
-    let governs_host = confinement.terms().governs_host();
-    // Where the run has to connect by itself, this stands behind the broker's check.
-    let guards_sockets = governs_host && !kernel.lends_descriptors;
-    let sockets = if guards_sockets { AccessFs::ResolveUnix.into() } else { BitFlags::EMPTY };
-    let scopes =
-        if governs_host { Scope::Signal | Scope::AbstractUnixSocket } else { Scope::Signal.into() };
-    let wall = Wall::new(kernel, sockets | AccessFs::Refer, scopes)?;
-    wall.with([b"/"], AccessFs::Refer.into())?
-        .with(connectable(confinement).filter(|_| guards_sockets), sockets)
+    if !confinement.terms().governs_host() {
+        return domain(kernel, BitFlags::EMPTY, Scope::Signal.into());
+    }
+    around_host_broker(kernel)?.with(connectable(confinement), AccessFs::ResolveUnix.into())
+}
+
+/// The same for a run on the host, if it is granted no socket or the kernel does not guard them.
+pub(super) fn around_host_broker(kernel: Kernel) -> Result<Wall, LandlockError> {
+    let sockets = kernel.guards_sockets().then_some(AccessFs::ResolveUnix);
+    domain(kernel, sockets.into_iter().collect(), Scope::Signal | Scope::AbstractUnixSocket)
+}
+
+fn domain(
+    kernel: Kernel,
+    refused: BitFlags<AccessFs>,
+    scopes: BitFlags<Scope>,
+) -> Result<Wall, LandlockError> {
+    Wall::new(kernel, refused | AccessFs::Refer, scopes)?.with([b"/"], AccessFs::Refer.into())
 }
 
 /// The run may change nothing and list nothing. It may read only because `execve` needs that, and
@@ -104,10 +113,16 @@ pub(super) fn around_run(kernel: Kernel, confinement: &Confinement) -> Result<Wa
     let (sockets, scopes) = seals(kernel);
     let handled =
         (AccessFs::from_all(ABI::V9) & !(AccessFs::IoctlDev | AccessFs::ResolveUnix)) | sockets;
-    Wall::new(kernel, handled, scopes)?
-        .with(readable(confinement), AccessFs::ReadFile | AccessFs::Execute)?
-        // `TIOCGPTPEER` and `mq_open` open files there without a path.
-        .with(["/dev/pts", "/dev/mqueue"], AccessFs::ReadFile | AccessFs::WriteFile)
+    let mut wall = Wall::new(kernel, handled, scopes)?;
+    for path in readable(confinement) {
+        let held = match hold(&path) {
+            Err(Errno::NOENT) => hold_above(confinement, path),
+            held => held.ok(),
+        };
+        held.map_or(Ok(()), |held| wall.grant(held, AccessFs::ReadFile | AccessFs::Execute))?;
+    }
+    // `TIOCGPTPEER` and `mq_open` open files there without a path.
+    wall.with(["/dev/pts", "/dev/mqueue"], AccessFs::ReadFile | AccessFs::WriteFile)
 }
 
 /// Keeps a nested run from handing its work to a process of the enclosing one.
@@ -128,14 +143,6 @@ fn seals(kernel: Kernel) -> (BitFlags<AccessFs>, BitFlags<Scope>) {
 fn readable(confinement: &Confinement) -> Vec<BString> {
     let layout = confinement.layout();
     let mut paths = confinement.executable_roots();
-    let exists = |path: &[u8]| rustix::fs::access(path, rustix::fs::Access::EXISTS).is_ok();
-    // A rule can only be put on what exists, so what the run may yet make is covered from above.
-    for path in paths.iter_mut().filter(|path| !exists(path)) {
-        if confinement.rights(&Place::Host(path.clone())).contains(Rights::WRITE) {
-            let above = Path::new(OsStr::from_bytes(path)).ancestors().find(|it| it.exists());
-            *path = above.map_or(&b"/"[..], |it| it.as_os_str().as_bytes()).into();
-        }
-    }
     paths.push(layout.workspace().as_os_str().as_bytes().into());
     // Landlock follows mounts upwards, so a file's second path needs a rule of its own.
     let is_second = |point: &&BString| match layout.locate(point) {
@@ -144,6 +151,15 @@ fn readable(confinement: &Confinement) -> Vec<BString> {
     };
     paths.extend(layout.mounts().iter().map(|mount| &mount.point).filter(is_second).cloned());
     paths
+}
+
+/// A rule can only be put on what exists, so what the run may yet make is covered from above.
+fn hold_above(confinement: &Confinement, missing: BString) -> Option<OwnedFd> {
+    let above = Path::new(OsStr::from_bytes(&missing)).ancestors().find(|it| it.exists());
+    let held = hold(above?.as_os_str().as_bytes()).ok();
+    let standing =
+        confinement.standing_among(confinement.layout(), &Place::Host(missing), Rights::WRITE);
+    held.filter(|_| standing.rights.contains(Rights::WRITE))
 }
 
 /// Paths beneath which lies every foreign socket that the run may reach.

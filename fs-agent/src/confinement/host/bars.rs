@@ -1,7 +1,7 @@
 //! Closes again what the grants would open but must not: credentials, the means of escape, other
 //! workspaces' caches, and personal folders inside temporary ones.
 
-use bstr::ByteSlice;
+use bstr::{BString, ByteSlice};
 use fs_common::automaton::Rights;
 
 use super::{Builder, placed};
@@ -9,6 +9,7 @@ use crate::confinement::caches::Caches;
 use crate::confinement::paths::{self, holds};
 use crate::confinement::terms::{Clause, Effect};
 use crate::confinement::{Access, Grant, TermsError, defaults, settings};
+use crate::layout::Place;
 use crate::policy::Pattern;
 
 impl Builder<'_, '_> {
@@ -29,7 +30,9 @@ impl Builder<'_, '_> {
         for mount in
             controls.filter(|m| matches!(m.kind.as_bytes(), b"cgroup" | b"cgroup2" | b"bpf"))
         {
-            self.bar_default(Effect::Seal, Pattern::literal(&mount.point), |_, _| false)?;
+            if !self.is_sealed(&mount.point) {
+                self.bar_default(Effect::Seal, Pattern::literal(&mount.point), |_, _| false)?;
+            }
         }
         let own = |root: &[u8], _: &Grant| root == caches.folder();
         self.bar_default(Effect::Close, Pattern::literal(caches.parent()), own)?;
@@ -44,9 +47,22 @@ impl Builder<'_, '_> {
         Ok(())
     }
 
+    fn is_sealed(&self, path: &[u8]) -> bool {
+        let Some(Place::Host(path)) = self.layout.locate(path) else { return false };
+        let mut seals = self.clauses.iter().filter(|it| it.effect == Effect::Seal);
+        seals.any(|it| it.except.is_empty() && it.pattern.is_absolute() && it.pattern.covers(&path))
+    }
+
     fn bar_entry(&mut self, effect: Effect, entry: &'static str) {
         let Some((path, tail)) = self.user.entry(entry) else { return };
         let Ok(route) = self.links.route(&path) else { return };
+        // Most are beneath no grant, and so closed as it is.
+        if route.links.is_empty()
+            && let Some(Place::Host(path)) = self.layout.locate(&route.end)
+            && self.grants_near(&path).next().is_none()
+        {
+            return;
+        }
         let resolved = Pattern::literal(&route.end).join(tail);
         let is_named = |root: &[u8], grant: &Grant| {
             effect == Effect::Close && grant.source.is_some() && resolved.covers(root)
@@ -76,6 +92,14 @@ impl Builder<'_, '_> {
         Ok(())
     }
 
+    /// The grants that open some file above, at or beneath `folder`.
+    fn grants_near(&self, folder: &[u8]) -> impl Iterator<Item = &(BString, Grant)> {
+        self.grants.iter().filter(|(root, grant)| {
+            !matches!(grant.access, Access::List | Access::Connect)
+                && (holds(root, folder) || holds(folder, root))
+        })
+    }
+
     /// Keeps the clauses that take away something that is granted, less the grants that `spares`.
     fn keep(
         &mut self,
@@ -93,12 +117,7 @@ impl Builder<'_, '_> {
             let (folder, _) = clause.pattern.split_literal();
             let taken = if clause.effect == Effect::Seal { Rights::WRITE } else { Rights::READ };
             let mut matters = false;
-            for (root, grant) in &self.grants {
-                if matches!(grant.access, Access::List | Access::Connect)
-                    || !(holds(root, &folder) || holds(&folder, root))
-                {
-                    continue;
-                }
+            for (root, grant) in self.grants_near(&folder) {
                 if spares(root, grant) {
                     clause.except.push(grant.pattern.clone());
                 } else {

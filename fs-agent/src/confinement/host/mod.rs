@@ -2,9 +2,11 @@
 
 mod bars;
 mod proposals;
+mod survey;
 
 use bstr::BString;
 
+pub use self::survey::Survey;
 use super::caches::{Caches, Exposure};
 use super::links::{Links, Route};
 use super::paths::{self, holds};
@@ -29,6 +31,15 @@ struct Candidate<'a> {
     rule: Option<&'a Rule>,
 }
 
+impl Candidate<'_> {
+    /// A default, if there is a file at `path`.
+    fn existing(links: &mut Links<'_>, access: Access, path: &[u8], tail: &[u8]) -> Option<Self> {
+        // What cannot be looked up, such as a dead network mount on `PATH`, stays closed.
+        let route = links.route(path).ok().filter(|route| route.exists)?;
+        Some(Self { access, route, tail: tail.into(), rule: None })
+    }
+}
+
 struct Builder<'a, 'b> {
     layout: &'a Layout,
     user: &'a User,
@@ -49,11 +60,10 @@ pub(super) fn rules(
     host: &Host,
     mut clauses: Vec<Clause>,
     layout: &Layout,
-    user: &User,
-    links: &mut Links<'_>,
+    survey: Survey,
 ) -> Result<Rules, TermsError> {
-    let home = user.expand(b"~").map(|home| links.route(&home)).transpose()?;
-    let home = home.map(|route| route.end);
+    let Survey { user, mut links, home, candidates: defaults } = survey;
+    let (user, links) = (&user, &mut links);
     clauses.extend(denied(host, home.as_ref(), layout, links)?);
     let mut caches = Caches::new(user, layout, links)?;
     let mut builder = Builder {
@@ -68,7 +78,8 @@ pub(super) fn rules(
         source: "host defaults".into(),
     };
     builder.propose_policy(host)?;
-    builder.propose_defaults();
+    builder.candidates.extend(defaults);
+    builder.propose_above();
     builder.find_exposed(caches.folder())?;
     builder.propose_git_files();
     // Not followed: a run may have put a link in its place.

@@ -308,6 +308,46 @@ def a_watch_sees_the_runs_own_changes() -> None:
     assert b"made" in os.read(group, 99)
 
 
+@case
+def a_closed_file_holds_no_lock_however_soon_it_is_opened_again() -> None:
+    Path("other").touch()
+    for turn in range(3000):
+        fd = os.open("lock", os.O_RDWR | os.O_CREAT)
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        os.close(fd)
+        if turn % 3 == 0:
+            os.close(os.open("other", os.O_RDONLY))
+
+
+@case
+def a_closed_file_holds_no_lease_however_soon_it_is_opened_again() -> None:
+    Path("leased").touch()
+    for _ in range(1000):
+        fd = os.open("leased", os.O_RDONLY)
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        os.close(fd)
+        os.close(os.open("leased", os.O_WRONLY | os.O_NONBLOCK))
+
+
+@case
+def a_closed_fifo_has_no_reader_however_soon_it_is_opened_again() -> None:
+    os.mkfifo("fifo")
+    for _ in range(1000):
+        os.close(os.open("fifo", os.O_RDONLY | os.O_NONBLOCK))
+        assert error_of(lambda: os.open("fifo", os.O_WRONLY | os.O_NONBLOCK)) == "ENXIO"
+
+
+@case
+def a_closed_program_is_not_busy_however_soon_it_is_run() -> None:
+    Path("program").write_text("no program")
+    os.chmod("program", 0o755)
+    for _ in range(100):
+        # A series of opens brings in a second thread of the broker.
+        for _ in range(20):
+            os.close(os.open("program", os.O_WRONLY))
+        assert error_of(lambda: os.execv("./program", ["program"])) == "ENOEXEC"
+
+
 for check in CASES:
     os.mkdir(check.__name__)
     child = in_child(lambda: (os.chdir(check.__name__), check()))

@@ -79,8 +79,8 @@ fn narrow(
     call.will_wait();
     let broker = call.broker;
     let confinement = Arc::new(Confinement::new(terms, Layout::here(workspace.as_ref())?)?);
-    let mut ward = Ward::new(&broker.resolver, Arc::clone(&confinement))?;
-    broker.procfs.inherit_streams(call.thread, &mut ward)?;
+    let ward = Ward::new(&broker.resolver, Arc::clone(&confinement))?;
+    let ward = ward.inheriting(broker.procfs.streams(call.thread)?);
     let (mut stream, theirs) = UnixStream::pair()?;
     stream.set_write_timeout(Some(PATIENCE))?;
     stream.write_all(&line(&Ok(()))?)?;
