@@ -73,7 +73,7 @@ fn start(kit: &Kit, workspace: &Path, figures: &mut Figures) -> Result<()> {
             }
             Ok(least)
         };
-        for (contender, time) in contenders.iter().zip(race(&contenders, 7, least_of_some)?) {
+        for (contender, time) in contenders.iter().zip(race(&contenders, 21, least_of_some)?) {
             figures.put(START, &contender.name, column, time);
         }
     }
