@@ -54,7 +54,10 @@ fn a_full_disk_loses_no_count_even_across_a_restart() {
     assert!(!store(&pipeline, 5000));
     sh(&disk, "rm filler; sync");
     assert!(store(&pipeline, 1));
-    let events = LogReader::open(&config.log, Filter::default()).unwrap().next_events().unwrap();
+    let events = LogReader::open(&config.log, Filter::default())
+        .unwrap()
+        .next_events(|event| event)
+        .unwrap();
     let lost = events.iter().filter(|event| event.text("cause") == Some("log_unwritable"));
     assert_eq!((events.len(), lost.map(|event| event.tally().refusals).sum()), (12, 5000_u64));
     drop(pipeline);

@@ -66,10 +66,11 @@ fn print(arguments: EventsArgs) -> anyhow::Result<()> {
 
 fn in_words(reader: &mut LogReader) -> anyhow::Result<Vec<u8>> {
     let mut page = Vec::new();
-    for event in reader.next_events()? {
+    let written = reader.next_events(|event| {
         let run = event.scope().run.as_ref().map_or("-", Label::as_str);
-        writeln!(page, "{:.3} {} {}", event.occurred_at(), quoted(run), event.summary())?;
-    }
+        writeln!(page, "{:.3} {} {}", event.occurred_at(), quoted(run), event.summary())
+    })?;
+    written.into_iter().collect::<io::Result<()>>()?;
     Ok(page)
 }
 

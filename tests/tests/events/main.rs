@@ -43,7 +43,7 @@ fn store(pipeline: &Pipeline, batch: impl Into<Batch>) -> bool {
 
 fn logged(config: &Config) -> Vec<Event> {
     let mut reader = LogReader::open(&config.log, Filter::default()).unwrap();
-    let pages = std::iter::repeat_with(|| reader.next_events().unwrap());
+    let pages = std::iter::repeat_with(|| reader.next_events(|event| event).unwrap());
     pages.take_while(|page| !page.is_empty()).flatten().collect()
 }
 

@@ -95,12 +95,12 @@ impl LogReader {
         Ok(page)
     }
 
-    /// [`Self::next_lines`], parsed.
+    /// Gives each event of [`Self::next_lines`] to `take`. One at a time, they reuse their memory.
     ///
     /// # Errors
     /// If the log is damaged.
-    pub fn next_events(&mut self) -> Result<Vec<Event>, LogError> {
-        self.next_lines()?.lines().map(|line| self.parse(line)).collect()
+    pub fn next_events<T>(&mut self, mut take: impl FnMut(Event) -> T) -> Result<Vec<T>, LogError> {
+        self.next_lines()?.lines().map(|line| self.parse(line).map(&mut take)).collect()
     }
 
     fn parse(&self, line: &[u8]) -> Result<Event, LogError> {
