@@ -12,13 +12,13 @@ use fs_common::rules::{self, Operation, Reason, Side, Standing};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use super::name::{beneath, hold_exactly};
+use super::name::hold_exactly;
 use super::open::terminal_index;
 use super::{
     ALLOWED, Found, HOLD, Identity, Manner, Name, Proxy, Resolver, Result, Status, casefold, number,
 };
 use crate::confinement::Confinement;
-use crate::layout::{Layout, Mount, Place};
+use crate::layout::{Layout, Mount, Place, below};
 use crate::observation::Attempt;
 
 const UNGOVERNED: Standing = Standing { rights: Rights::ALL, beneath: State(0), anchor: false };
@@ -124,7 +124,7 @@ impl Ward {
             };
             let root: BString = absolute(layout.locate(now).ok_or(Reason::UnknownMount)?);
             let path = absolute(place);
-            place = match beneath(&root, &path) {
+            place = match below(&root, &path) {
                 Some(rest) => Place::Workspace(rest.into()),
                 None => Place::Host(path),
             };

@@ -1,9 +1,7 @@
 //! What a held file is, and the path by which it is judged.
 
-use std::ffi::OsStr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use bstr::{BStr, BString, ByteSlice};
 use fs_common::PATH_MAX;
@@ -12,7 +10,7 @@ use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, StatxFlags}
 use rustix::io::{Errno, Result};
 
 use super::{HOLD, Resolver, number};
-use crate::layout::Mount;
+use crate::layout::{Mount, below};
 
 /// `STATX_MNT_ID_UNIQUE`, from Linux 6.8. Older kernels give an id that a later mount may reuse.
 const UNIQUE_MOUNT_ID: StatxFlags = StatxFlags::from_bits_retain(0x4000);
@@ -153,7 +151,7 @@ impl Found<'_> {
     /// Its path from the root of procfs, if that is where it is.
     pub(super) fn in_procfs(&self) -> Option<Name> {
         let mount = self.mount.filter(|mount| mount.kind == "proc")?;
-        Some(Name::Path(mount.root.clone()).join(beneath(&mount.point, self.name.path()?)?))
+        Some(Name::Path(mount.root.clone()).join(below(&mount.point, self.name.path()?)?))
     }
 }
 
@@ -182,7 +180,7 @@ impl Resolver {
         };
         let mount = self.mounts.get(&status.mount).or_else(twin);
         let name = match mount {
-            Some(mount) if beneath(&mount.point, path).is_some() => name,
+            Some(mount) if below(&mount.point, path).is_some() => name,
             Some(_) => Name::Unknown(Reason::Disconnected),
             None if status.identity.device == self.memfd_device => Name::Internal,
             None => Name::Unknown(Reason::UnknownMount),
@@ -244,10 +242,4 @@ const TOO_DEEP: Name = Name::Unknown(Reason::TooDeep);
 pub(super) fn hold_exactly(root: BorrowedFd, path: &[u8], flags: OFlags) -> Result<OwnedFd> {
     let exactly = ResolveFlags::NO_SYMLINKS | ResolveFlags::IN_ROOT;
     rustix::fs::openat2(root, path, HOLD | flags, Mode::empty(), exactly)
-}
-
-/// The rest of `path`, if it is the absolute `folder` or lies beneath it.
-pub(super) fn beneath<'a>(folder: &[u8], path: &'a [u8]) -> Option<&'a [u8]> {
-    let rest = Path::new(OsStr::from_bytes(path)).strip_prefix(OsStr::from_bytes(folder));
-    Some(rest.ok()?.as_os_str().as_bytes())
 }

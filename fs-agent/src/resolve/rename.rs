@@ -13,9 +13,9 @@ use rustix::io::Errno;
 
 use super::change::{check_mounted_writable, check_vacant};
 use super::judge::{Ruling, Sight, Subject, attempt};
-use super::name::beneath;
 use super::walk::Entry;
 use super::{Found, Location, Proxy, Result, is_protected, number};
+use crate::layout::below;
 
 /// The kind of file that moves forth and, in an exchange, the kind that moves back.
 type Moves = (Kind, Option<Kind>);
@@ -210,7 +210,7 @@ fn moves(from: &Entry, to: &Entry, flags: RenameFlags) -> Result<Option<Moves>> 
 fn check_apart(from: &Entry, to: &Entry, exchange: bool) -> Result<()> {
     let holds = |outer: &Entry, inner: &Entry| {
         let name = outer.folder.name.join(outer.bare());
-        name.path().zip(inner.folder.name.path()).is_some_and(|(a, b)| beneath(a, b).is_some())
+        name.path().zip(inner.folder.name.path()).is_some_and(|(a, b)| below(a, b).is_some())
     };
     match (holds(from, to), holds(to, from)) {
         (false, false) => Ok(()),

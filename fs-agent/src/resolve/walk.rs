@@ -10,8 +10,8 @@ use rustix::fs::{Mode, OFlags, ResolveFlags, StatVfsMountFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, geteuid};
 
-use super::name::beneath;
 use super::{Found, HOLD, Location, Name, Proxy, Status, is_protected};
+use crate::layout::below;
 
 /// The kernel's `MAXSYMLINKS`.
 const LINKS_MAX: u32 = 40;
@@ -292,7 +292,7 @@ impl<'a, 'b> Walk<'a, 'b> {
             return if escapes { Err(Errno::XDEV) } else { Ok(here) };
         }
         let above = self.proxy.resolver.adopt(self.hold(spot, name, flags)?)?;
-        let inside = root.name.path().zip(above.name.path()).and_then(|(a, b)| beneath(a, b));
+        let inside = root.name.path().zip(above.name.path()).and_then(|(a, b)| below(a, b));
         if inside.is_none() && self.flags.intersects(SCOPED) {
             return Err(Errno::AGAIN);
         }

@@ -127,8 +127,8 @@ impl Run {
     /// This forks, so call it before starting any thread.
     ///
     /// # Errors
-    /// If there is no Landlock, or the broker cannot be forked or dies. If the broker cannot enforce the
-    /// policy, it says why, the command has not started, and the status is [`crate::launch::FAILED`].
+    /// If there is no Landlock, or the broker cannot be forked or dies. A broker that cannot enforce
+    /// the policy says why and starts no command, and the status is [`crate::launch::FAILED`].
     pub fn brokered(self) -> Result<ExitStatus, LandlockError> {
         if is_enclosed() {
             return nested::run(self);
