@@ -26,6 +26,10 @@ const KERNEL_OPTIONS: &str = "console=ttyS0 quiet panic=-1 oops=panic mitigation
 /// Nested KVM may open and yet never run a guest. Where it works, a boot takes a second or two.
 const KVM_PATIENCE: Duration = Duration::from_secs(15);
 
+/// The kernel patches its own code by way of a breakpoint. Now and then, one emulated processor keeps
+/// its translation of that while the other goes on, and the kernel dies with these words.
+const STALE_BREAKPOINT: &str = "int3: 0000";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Engine {
     Kvm,
@@ -63,15 +67,27 @@ pub fn run(guest: &Guest, kernel: &Kernel, job: &Job, limit: Duration) -> Result
         watch(qemu, patience, limit)
     };
 
+    let emulate = || match boot(Engine::Emulation)? {
+        Ending::Died
+            if String::from_utf8_lossy(&fs::read(&console)?).contains(STALE_BREAKPOINT) =>
+        {
+            eprintln!(
+                "the emulator ran a breakpoint that the kernel had removed; booting once more"
+            );
+            boot(Engine::Emulation)
+        }
+        ending => Ok(ending),
+    };
+
     let kvm_is_broken = host::cache()?.join("kvm-is-broken");
     let ending = if guest.count {
         boot(Engine::Counting)?
     } else if !has_kvm() || kvm_is_broken.exists() {
-        boot(Engine::Emulation)?
+        emulate()?
     } else {
         match boot(Engine::Kvm)? {
             Ending::NeverStarted => {
-                let ending = boot(Engine::Emulation)?;
+                let ending = emulate()?;
                 if !matches!(ending, Ending::NeverStarted) {
                     File::create(&kvm_is_broken)?;
                     eprintln!("KVM does not work; remove {} to retry", kvm_is_broken.display());
