@@ -1,6 +1,6 @@
 //! Making and removing names, and changing a file's metadata.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::PoisonError;
 
 use fs_common::rules::Operation;
@@ -8,7 +8,7 @@ use rustix::fs::{Access, AtFlags, FileType, Mode, OFlags, ResolveFlags, StatVfsM
 use rustix::io::{Errno, Result};
 
 use super::walk::{Entry, Walk, end_of_last_climb};
-use super::{Found, Location, Proxy, Status};
+use super::{Found, HOLD, Location, Proxy};
 
 /// The room for a path in a `sockaddr_un`.
 const SOCKET_PATH_MAX: usize = 108;
@@ -45,11 +45,11 @@ impl Proxy<'_> {
     }
 
     /// Judges a new socket at a path, and has `bind` bind it to a path that leads there. This
-    /// changes the current folder of this process.
+    /// changes the current folder of this process, and returns the new file, held.
     ///
     /// `bind` cannot start from a descriptor, and programs read the path back. So it gets the
     /// caller's own text where that passes through no link, and no link can arrive meanwhile.
-    pub fn bind(self, at: Location, bind: impl FnOnce(&[u8]) -> Result<()>) -> Result<Status> {
+    pub fn bind(self, at: Location, bind: impl FnOnce(&[u8]) -> Result<()>) -> Result<OwnedFd> {
         let _frozen = self.resolver.arrivals.write().unwrap_or_else(PoisonError::into_inner);
         let mut walk = Walk::new(self, at, ResolveFlags::empty())?;
         let entry = walk.entry(walk.start()?, at.path)?;
@@ -67,7 +67,7 @@ impl Proxy<'_> {
             self.with_umask(|| bind(path)).and(rustix::process::fchdir(root))
         });
         made.map_err(|error| if error == Errno::EXIST { Errno::ADDRINUSE } else { error })?;
-        Status::at(&entry.folder, entry.bare())
+        rustix::fs::openat(&entry.folder, entry.bare(), HOLD | OFlags::NOFOLLOW, Mode::empty())
     }
 
     /// Removes a name, which must be a folder if `is_folder` and otherwise must not.

@@ -30,11 +30,10 @@ pub struct Status {
     pub identity: Identity,
     /// Its type.
     pub file_type: FileType,
-    /// When it was made, which tells it from an earlier inode with the same number.
-    pub birth: (i64, u32),
     pub(super) mode: Mode,
     pub(super) owner: u32,
-    pub(super) links: u32,
+    /// How many names it has.
+    pub links: u32,
     pub(super) mount: u64,
     /// The device that a device node stands for.
     pub(super) stands_for: u64,
@@ -58,7 +57,6 @@ impl Status {
             | StatxFlags::NLINK
             | StatxFlags::UID
             | StatxFlags::INO
-            | StatxFlags::BTIME
             | StatxFlags::MNT_ID
             | UNIQUE_MOUNT_ID;
         let found = rustix::fs::statx(folder, name, flags, wanted)?;
@@ -66,7 +64,6 @@ impl Status {
         Ok(Self {
             identity: Identity { device, inode: found.stx_ino },
             file_type: FileType::from_raw_mode(found.stx_mode.into()),
-            birth: (found.stx_btime.tv_sec, found.stx_btime.tv_nsec),
             mode: Mode::from_raw_mode(found.stx_mode.into()),
             owner: found.stx_uid,
             links: found.stx_nlink,

@@ -25,8 +25,8 @@ type Binding<T> = (T, Vec<Mark>);
 
 #[derive(Debug)]
 pub(super) struct Sockets {
-    /// By inode, with the time at which it was made, since its number may be reused.
-    files: Mutex<FxHashMap<Identity, Binding<(i64, u32)>>>,
+    /// By inode. Each is held, so that its number passes to no outsider's socket.
+    files: Mutex<FxHashMap<Identity, Binding<OwnedFd>>>,
     /// By abstract name, with the socket's inode.
     names: Mutex<FxHashMap<AbstractName, Binding<u64>>>,
     /// An abstract name is free for an outsider once its socket is closed. An epoll set shows
@@ -46,8 +46,13 @@ impl Sockets {
         })
     }
 
-    pub(super) fn note_file(&self, binder: &Call, file: &Status) {
-        lock(&self.files).insert(file.identity, (file.birth, binder.layer.marks.clone()));
+    pub(super) fn note_file(&self, binder: &Call, held: OwnedFd) -> Result<()> {
+        let mut files = lock(&self.files);
+        if files.len().is_power_of_two() {
+            files.retain(|_, (held, _)| Status::of(held).is_ok_and(|file| file.links > 0));
+        }
+        files.insert(Status::of(&held)?.identity, (held, binder.layer.marks.clone()));
+        Ok(())
     }
 
     pub(super) fn note_name(&self, binder: &Call, name: &[u8], socket: &OwnedFd) -> Result<()> {
@@ -65,8 +70,7 @@ impl Sockets {
     /// How many of the caller's layers, from the outermost, also hold whoever bound this socket.
     pub(super) fn owners_of_file(&self, caller: &Call, file: &Status) -> usize {
         let files = lock(&self.files);
-        let known = files.get(&file.identity).filter(|(birth, _)| *birth == file.birth);
-        known.map_or(0, |(_, marks)| caller.layer.shared_depth(marks))
+        files.get(&file.identity).map_or(0, |(_, marks)| caller.layer.shared_depth(marks))
     }
 
     /// The same for an abstract name as `socket` would look it up. Where the broker cannot see that

@@ -131,8 +131,7 @@ fn bind_unix(call: &Call, socket: &OwnedFd, address: &[u8], name: &[u8]) -> Resu
         let path = call.path_from(Arg::new(libc::AT_FDCWD), name.into())?;
         let bind = |path: &[u8]| sys::socket::bind(socket.as_fd(), &[&UNIX, path].concat());
         let made = call.confirmed()?.bind(path.location(), bind)?;
-        call.broker.sockets.note_file(call, &made);
-        return Ok(());
+        return call.broker.sockets.note_file(call, made);
     }
     call.confirmed()?;
     sys::socket::bind(socket.as_fd(), address)?;
