@@ -1,19 +1,10 @@
 //! Delivery to a server that enforces the Journal's contract.
 
-use fs_agent::events::{JournalConfig, PipelineError};
+use fs_agent::events::PipelineError;
 use fs_tests::journal::{Journal, Outage, State};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::*;
-
-fn sending_to(url: &str, folder: &Path) -> Config {
-    let journal = JournalConfig { url: url.into(), token_file: None, ca_file: None };
-    Config { journal: Some(journal), ..config(folder) }
-}
-
-fn as_json(events: &[Event]) -> Vec<Value> {
-    events.iter().map(|event| json!(event)).collect()
-}
 
 fn edited(event: &Event, key: &str, value: &str) -> Event {
     let mut json = json!(event);
@@ -68,7 +59,7 @@ fn outages_and_a_restart_lose_nothing() {
 fn what_a_long_outage_evicts_is_counted_once() {
     let (folder, journal) = (tempfile::tempdir().unwrap(), Journal::start());
     let config = sending_to(journal.url(), folder.path());
-    let config = Config { log_megabytes: 1.try_into().unwrap(), ..config };
+    let config = small(config);
     journal.state().outage = Some(Outage::AnswerLost);
     for _ in 0..2 {
         let pipeline = start(&config);
@@ -90,7 +81,7 @@ fn what_a_long_outage_evicts_is_counted_once() {
 fn delivered_events_make_room_without_a_loss() {
     let (folder, journal) = (tempfile::tempdir().unwrap(), Journal::start());
     let config = sending_to(journal.url(), folder.path());
-    let config = Config { log_megabytes: 1.try_into().unwrap(), ..config };
+    let config = small(config);
     let pipeline = start(&config);
     for round in 1..=10 {
         pipeline.submit(refusals("a", 1000));

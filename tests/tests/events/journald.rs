@@ -62,3 +62,15 @@ fn a_noisy_run_is_cut_short_with_a_count_and_a_stalled_journald_holds_nothing_up
     assert_eq!(rest["FS_AGENT_RUN"], "noisy");
     assert_eq!(rest["FS_AGENT_COUNT"], "2500");
 }
+
+#[test]
+fn a_user_who_invents_run_names_is_cut_short_too() {
+    let folder = tempfile::tempdir().unwrap();
+    let (socket, pipeline) = listening(folder.path());
+    shares::flood_under_new_names(&pipeline, 0);
+    assert!(store(&pipeline, refusals("quiet", 1)));
+    let quiet = std::iter::repeat_with(|| receive(&socket)).take(2001).last().unwrap();
+    assert_eq!(quiet["FS_AGENT_RUN"], "quiet");
+    // With nobody listening, the pipeline need not wait when it stops.
+    drop(socket);
+}

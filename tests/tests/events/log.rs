@@ -75,7 +75,7 @@ fn a_file_that_is_no_log_of_this_version_is_refused_and_left_alone() {
     };
     assert!(matches!(refusal(&b"notes\n".repeat(100)), LogError::Database(..)));
     assert!(matches!(refusal(&database(b"\0\0\0\x01\0\0\0\0else")), LogError::Foreign(_)));
-    assert!(matches!(refusal(&database(b"\0\0\0\x02\0\0\0\0fsag")), LogError::Version(_, 2)));
+    assert!(matches!(refusal(&database(b"\0\0\0\x03\0\0\0\0fsag")), LogError::Version(_, 3)));
 }
 
 #[test]

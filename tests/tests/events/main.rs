@@ -4,6 +4,8 @@ mod command;
 mod delivery;
 mod journald;
 mod log;
+mod migration;
+mod shares;
 
 use std::path::Path;
 use std::sync::mpsc;
@@ -12,6 +14,26 @@ use fs_agent::events::{Batch, Config, Context, Event, Filter, LogReader, Pipelin
 
 fn config(folder: &Path) -> Config {
     Config { log: folder.join("events.db"), journald: None, ..Config::default() }
+}
+
+fn sending_to(url: &str, folder: &Path) -> Config {
+    let journal = serde_json::from_value(serde_json::json!({"url": url})).unwrap();
+    Config { journal: Some(journal), ..config(folder) }
+}
+
+fn as_json(events: &[Event]) -> Vec<serde_json::Value> {
+    events.iter().map(|event| serde_json::json!(event)).collect()
+}
+
+/// Runs `script` on the log, as an operator could.
+fn run_sql(config: &Config, script: &str) {
+    let program = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).executescript(sys.argv[2])";
+    let mut python = std::process::Command::new("/usr/bin/python3");
+    assert!(python.args(["-c", program]).arg(&config.log).arg(script).status().unwrap().success());
+}
+
+fn small(config: Config) -> Config {
+    Config { log_megabytes: 1.try_into().unwrap(), ..config }
 }
 
 fn start(config: &Config) -> Pipeline {

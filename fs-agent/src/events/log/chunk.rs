@@ -1,12 +1,12 @@
 //! The unit in which events are stored and evicted.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use crate::events::{Event, Scope, Tally, kind};
 
 /// Two chunks fill a request to the Journal, and one word has a bit for each event.
 const EVENTS_MAX: usize = 50;
 const BYTES_MAX: usize = 64 << 10;
+/// What a chunk's rows and index entries take beside its text.
+const ROW_BYTES: usize = 100;
 
 /// What a chunk holds. When space is short, a run gives up the first kind first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,18 +15,6 @@ pub(in crate::events) enum Class {
     Refusals,
     Losses,
     Other,
-}
-
-/// Stands for a run wherever runs share something.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(in crate::events) struct Owner(pub(super) i64);
-
-impl Owner {
-    pub(in crate::events) fn of(scope: &Scope) -> Self {
-        let mut hasher = DefaultHasher::new();
-        (&scope.project, &scope.run).hash(&mut hasher);
-        Self(hasher.finish().cast_signed())
-    }
 }
 
 /// Consecutive events of one run and class, as JSON Lines. A flood then costs a row, and its index
@@ -75,6 +63,12 @@ impl Chunk {
             chunk.times = (chunk.times.0.min(time), chunk.times.1.max(time));
         }
         chunks
+    }
+
+    /// About what it takes in the log. The run's name is in a column and in an index as well.
+    pub(super) fn stored_bytes(&self) -> u64 {
+        let name = self.scope.run.as_ref().map_or(0, |run| run.as_str().len());
+        (self.lines.len() + 2 * name + ROW_BYTES) as u64
     }
 
     fn has_room(&self) -> bool {

@@ -1,10 +1,11 @@
 //! Chooses which undelivered events give way when the log is full.
 
-use std::collections::{BinaryHeap, HashMap};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
-use super::chunk::{Class, Owner};
+use super::{Class, Owner};
 
-/// A run that holds more than one part in this many of the log pays before anyone else.
+/// An account or a run that holds more than one part in this many of the log gives way first.
 const FAIR_SHARE: u64 = 32;
 /// Allowed changes go before refusals while they hold more than one part in this many.
 const CHANGES_SHARE: u64 = 4;
@@ -18,52 +19,66 @@ pub(super) struct Candidate {
     pub(super) bytes: u64,
 }
 
-/// Picks `wanted` bytes from `candidates`, which are oldest first, in a log of `capacity` bytes.
+/// Picks `wanted` bytes from `candidates`, in a log of `capacity` bytes.
 ///
-/// The largest run pays first, for as long as it is over its share. After that age decides, or
-/// small runs of long ago would stay for ever.
+/// The largest account gives way first, for as long as it is over its share, and within it the
+/// largest run. After that age decides, or small runs of long ago would stay for ever.
 pub(super) fn choose(candidates: Vec<Candidate>, mut wanted: u64, capacity: u64) -> Vec<Candidate> {
-    let mut held: HashMap<Owner, u64> = HashMap::new();
-    for candidate in &candidates {
-        *held.entry(candidate.owner).or_default() += candidate.bytes;
-    }
-    held.retain(|_, bytes| *bytes > capacity / FAIR_SHARE);
-    let (mut noisy, mut rest): (Vec<_>, Vec<_>) =
-        candidates.into_iter().partition(|candidate| held.contains_key(&candidate.owner));
-    noisy.sort_by_key(|candidate| std::cmp::Reverse((candidate.class, candidate.id)));
-    let mut stacks: HashMap<Owner, Vec<Candidate>> = HashMap::new();
-    for candidate in noisy {
-        stacks.entry(candidate.owner).or_default().push(candidate);
-    }
-
-    let mut chosen = Vec::new();
-    let mut largest: BinaryHeap<_> =
-        held.into_iter().map(|(owner, bytes)| (bytes, owner)).collect();
-    while wanted > 0
-        && let Some((bytes, owner)) = largest.pop()
-        && bytes > capacity / FAIR_SHARE
-        && let Some(victim) = stacks.get_mut(&owner).and_then(Vec::pop)
-    {
+    let within_run = |mut own: Vec<Candidate>| {
+        own.sort_by_key(|candidate| (candidate.class, candidate.id));
+        own
+    };
+    let within_account = |own| largest_first(own, capacity, |owner| owner, within_run);
+    let order = largest_first(candidates, capacity, Owner::account, within_account);
+    let needed = order.into_iter().take_while(|victim| {
+        let is_needed = wanted > 0;
         wanted = wanted.saturating_sub(victim.bytes);
-        largest.push((bytes - victim.bytes, owner));
-        chosen.push(victim);
-    }
+        is_needed
+    });
+    needed.collect()
+}
 
-    rest.extend(stacks.into_values().flatten());
-    rest.sort_by_key(|candidate| candidate.id);
+/// Sorts `candidates` into the order of eviction. They are grouped by `key`, and `sort_group` gives
+/// the order within a group that is over its share.
+fn largest_first<K: Copy + Ord>(
+    candidates: Vec<Candidate>,
+    capacity: u64,
+    key: impl Fn(Owner) -> K,
+    sort_group: impl Fn(Vec<Candidate>) -> Vec<Candidate>,
+) -> Vec<Candidate> {
+    let mut groups: BTreeMap<K, Vec<Candidate>> = BTreeMap::new();
+    for candidate in candidates {
+        groups.entry(key(candidate.owner)).or_default().push(candidate);
+    }
+    // Each chunk above a share, with what its group still holds when its turn comes.
+    let (mut above, mut rest) = (Vec::new(), Vec::new());
+    for group in groups.into_values() {
+        let mut held: u64 = group.iter().map(|candidate| candidate.bytes).sum();
+        let share = capacity / FAIR_SHARE;
+        for candidate in if held > share { sort_group(group) } else { group } {
+            if held > share {
+                above.push((held, candidate));
+            } else {
+                rest.push(candidate);
+            }
+            held -= candidate.bytes;
+        }
+    }
+    above.sort_by_key(|&(held, _)| Reverse(held));
+    above.into_iter().map(|(_, candidate)| candidate).chain(oldest_first(rest, capacity)).collect()
+}
+
+/// Changes beyond their share of the log come before everything else.
+fn oldest_first(mut candidates: Vec<Candidate>, capacity: u64) -> impl Iterator<Item = Candidate> {
+    candidates.sort_by_key(|candidate| candidate.id);
     let is_change = |candidate: &Candidate| candidate.class == Class::Changes;
-    let mut changes: u64 = rest.iter().filter(|c| is_change(c)).map(|c| c.bytes).sum();
-    let (surplus, others): (Vec<_>, Vec<_>) = rest.into_iter().partition(|candidate| {
+    let mut changes: u64 = candidates.iter().filter(|c| is_change(c)).map(|c| c.bytes).sum();
+    let (surplus, others): (Vec<_>, Vec<_>) = candidates.into_iter().partition(|candidate| {
         let is_surplus = is_change(candidate) && changes > capacity / CHANGES_SHARE;
         changes -= if is_surplus { candidate.bytes } else { 0 };
         is_surplus
     });
-    chosen.extend(surplus.into_iter().chain(others).take_while(|victim| {
-        let is_needed = wanted > 0;
-        wanted = wanted.saturating_sub(victim.bytes);
-        is_needed
-    }));
-    chosen
+    surplus.into_iter().chain(others)
 }
 
 #[cfg(test)]
@@ -75,7 +90,7 @@ mod tests {
     fn chosen(chunks: &[(i64, Class)], count: u64) -> Vec<i64> {
         let candidates = chunks.iter().zip(0..).map(|(&(owner, class), id)| Candidate {
             id,
-            owner: Owner(owner),
+            owner: Owner { run: owner, uid: None },
             class,
             bytes: 100,
         });

@@ -4,8 +4,10 @@ mod chunk;
 mod eviction;
 mod losses;
 mod outbox;
+mod owner;
 mod reader;
 mod room;
+mod schema;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
@@ -17,34 +19,17 @@ use jiff::Timestamp;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, params};
 
-pub(super) use self::chunk::{Chunk, Class, Owner};
+pub(super) use self::chunk::{Chunk, Class};
 pub(super) use self::losses::Losses;
 pub(super) use self::outbox::Parcel;
+pub(super) use self::owner::{Account, Owner};
 pub use self::reader::{Filter, LogReader};
 use self::room::EVICTED_PART;
+use self::schema::VERSION;
 use super::{Label, Tally};
 
 /// Where the daemon keeps the log unless it is told otherwise.
 pub const LOG_PATH: &str = "/var/lib/fs-agent/events.db";
-
-const VERSION: i64 = 1;
-/// "fsag", which tells the log from any other database.
-const APPLICATION_ID: i64 = 0x6673_6167;
-/// Every chunk that the Journal does not have in full has a row in `outbox`. `unsent` has a bit for
-/// each of its lines, and the three counts are for those lines.
-const SCHEMA: &str = "
-    CREATE TABLE chunks (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, run TEXT,
-        first_at INTEGER NOT NULL, last_at INTEGER NOT NULL, lines BLOB NOT NULL);
-    CREATE INDEX chunks_by_run ON chunks (run);
-    CREATE INDEX chunks_by_time ON chunks (last_at);
-    CREATE TABLE outbox (
-        id INTEGER PRIMARY KEY, owner INTEGER NOT NULL, class INTEGER NOT NULL,
-        bytes INTEGER NOT NULL, stored_at INTEGER NOT NULL, unsent INTEGER NOT NULL,
-        refusals INTEGER NOT NULL, changes INTEGER NOT NULL, others INTEGER NOT NULL,
-        attempts INTEGER NOT NULL DEFAULT 0, due INTEGER NOT NULL DEFAULT 0);
-    CREATE INDEX outbox_by_due ON outbox (due);
-    CREATE TABLE checkpoint (key TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;";
 
 /// Changes to the stored checkpoint. `None` removes a key.
 pub(super) type Marks = BTreeMap<String, Option<u64>>;
@@ -66,7 +51,7 @@ pub enum LogError {
     #[error("{0:?} is not an event log")]
     Foreign(PathBuf),
     /// It was written by another version.
-    #[error("the event log {0:?} has format {1}, and this version knows only {VERSION}")]
+    #[error("the event log {0:?} has format {1}, and this version knows none above {VERSION}")]
     Version(PathBuf, i64),
     /// A line in it is not an event.
     #[error("the event log {0:?} holds a damaged event")]
@@ -103,7 +88,7 @@ impl Log {
         create(path).map_err(|error| LogError::Open(path.into(), error))?;
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let db = Connection::open_with_flags(path, flags).map_err(failed)?;
-        let is_new = !is_log(&db, path)?;
+        let version = schema::version(&db, path)?;
         restrict(path, group).map_err(|error| LogError::Open(path.into(), error))?;
         // Readers cannot make the write-ahead log's files, so these must outlive the daemon.
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(failed)?;
@@ -113,13 +98,9 @@ impl Log {
              PRAGMA temp_store = MEMORY;",
         )
         .map_err(failed)?;
-        if is_new {
-            let stamp = format!(
-                "PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}"
-            );
-            db.execute_batch(&format!("BEGIN; {SCHEMA} {stamp}; COMMIT")).map_err(failed)?;
-        }
-        Ok(Self { db, capacity, in_flight: Vec::new() })
+        let log = Self { db, capacity, in_flight: Vec::new() };
+        log.upgrade(version).map_err(failed)?;
+        Ok(log)
     }
 
     pub(super) fn checkpoint(&self) -> rusqlite::Result<BTreeMap<String, u64>> {
@@ -139,7 +120,7 @@ impl Log {
         let mut unmeasured = 0;
         for chunk in Chunk::pack(losses.events()).iter().chain(chunks) {
             self.insert(chunk)?;
-            unmeasured += chunk.lines.len() as u64;
+            unmeasured += chunk.stored_bytes();
             if unmeasured > self.capacity / EVICTED_PART {
                 unmeasured = 0;
                 evicted = evicted.saturating_add(self.make_room()?);
@@ -171,15 +152,17 @@ impl Log {
         let run = chunk.scope.run.as_ref().map(Label::as_str);
         let sql = "INSERT INTO chunks (run, first_at, last_at, lines) VALUES (?, ?, ?, ?)";
         self.run(sql, (run, chunk.times.0, chunk.times.1, &chunk.lines))?;
-        let [refusals, changes, others] = columns(chunk.tally);
+        let ([refusals, changes, others], owner) = (columns(chunk.tally), Owner::of(&chunk.scope));
         self.run(
-            "INSERT INTO outbox (id, owner, class, bytes, stored_at, unsent, refusals, changes, others)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO outbox
+                 (id, owner, uid, class, bytes, stored_at, unsent, refusals, changes, others)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             params![
                 self.db.last_insert_rowid(),
-                Owner::of(&chunk.scope).0,
+                owner.run,
+                owner.uid,
                 chunk.class as u8,
-                (chunk.lines.len() as u64).cast_signed(),
+                chunk.stored_bytes().cast_signed(),
                 Timestamp::now().as_second(),
                 (1_i64 << chunk.count) - 1,
                 refusals,
@@ -192,19 +175,6 @@ impl Log {
     fn lines(&self, id: i64) -> rusqlite::Result<Vec<u8>> {
         let mut statement = self.db.prepare_cached("SELECT lines FROM chunks WHERE id = ?")?;
         statement.query_row([id], |row| row.get(0))
-    }
-}
-
-/// Whether `db` is a log of this version, as opposed to an empty database.
-fn is_log(db: &Connection, path: &Path) -> Result<bool, LogError> {
-    let sql = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
-               FROM pragma_application_id, pragma_user_version";
-    let stamp = db.query_row(sql, [], |row| <(i64, i64, i64)>::try_from(row));
-    match stamp.map_err(|error| LogError::Database(path.into(), error))? {
-        (0, 0, 0) => Ok(false),
-        (APPLICATION_ID, VERSION, _) => Ok(true),
-        (APPLICATION_ID, version, _) => Err(LogError::Version(path.into(), version)),
-        _ => Err(LogError::Foreign(path.into())),
     }
 }
 

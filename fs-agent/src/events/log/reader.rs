@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use rusqlite::{Connection, OpenFlags};
 use rustix::fs::{Access, AtFlags, CWD};
 
-use super::{LogError, is_log};
+use super::{LogError, schema};
 use crate::events::{Event, Label};
 
 /// A page ends its query. An open one would keep the daemon from reusing the write-ahead log, for
@@ -49,7 +49,7 @@ impl LogReader {
         }
         let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let db = Connection::open_with_flags(path, flags).map_err(failed)?;
-        if !is_log(&db, path)? {
+        if schema::version(&db, path)? == 0 {
             return Err(LogError::Foreign(path.into()));
         }
         let sql = "SELECT coalesce(

@@ -78,21 +78,21 @@ impl Log {
     }
 
     fn candidates(&self) -> rusqlite::Result<Vec<Candidate>> {
-        let sql = "SELECT id, owner, class, bytes FROM outbox ORDER BY id";
+        let sql = "SELECT id, owner, uid, class, bytes FROM outbox ORDER BY id";
         let mut statement = self.db.prepare_cached(sql)?;
         let candidates = statement.query_map([], |row| {
-            let (id, owner, class, bytes): (i64, i64, u8, u32) = row.try_into()?;
+            let (id, run, uid, class, bytes): (i64, i64, Option<u32>, u8, u32) = row.try_into()?;
             let known = [Class::Changes, Class::Refusals, Class::Losses];
             let class =
                 known.into_iter().find(|known| *known as u8 == class).unwrap_or(Class::Other);
-            Ok(Candidate { id, owner: Owner(owner), class, bytes: bytes.into() })
+            Ok(Candidate { id, owner: Owner { run, uid }, class, bytes: bytes.into() })
         })?;
         let mut candidates: Vec<Candidate> = candidates.collect::<Result<_, _>>()?;
         candidates.retain(|candidate| self.in_flight.binary_search(&candidate.id).is_err());
         Ok(candidates)
     }
 
-    fn scope(&self, id: i64) -> rusqlite::Result<Scope> {
+    pub(super) fn scope(&self, id: i64) -> rusqlite::Result<Scope> {
         let lines = self.lines(id)?;
         let first = serde_json::Deserializer::from_slice(&lines).into_iter::<Event>().next();
         Ok(first.and_then(Result::ok).map(|event| event.scope().clone()).unwrap_or_default())

@@ -12,13 +12,15 @@ use std::time::{Duration, Instant};
 
 use bstr::ByteSlice;
 
-use crate::events::log::{Chunk, Class, Losses, Owner};
+use crate::events::log::{Account, Chunk, Class, Losses, Owner};
 use crate::events::{Event, Label};
 
 /// journald drops all of a service's entries once there are 10,000 in this time.
 const WINDOW: Duration = Duration::from_secs(30);
 /// So that one run cannot bring that about.
 const ENTRIES_PER_RUN_MAX: usize = 500;
+/// Nor one user, under many names.
+const ENTRIES_PER_ACCOUNT_MAX: usize = 2000;
 const BACKLOG_BYTES_MAX: usize = 8 << 20;
 /// The keys of an event's data that become fields.
 const DATA_FIELDS: [&str; 14] = [
@@ -44,6 +46,7 @@ pub(super) struct Journald {
     backlog: Arc<AtomicUsize>,
     window_start: Instant,
     entries: HashMap<Owner, usize>,
+    entries_by_account: HashMap<Account, usize>,
     left_out: Losses,
 }
 
@@ -64,8 +67,16 @@ impl Journald {
                 unsent.fetch_sub(lines.len(), Relaxed);
             }
         })?;
-        let (entries, left_out) = Default::default();
-        Ok(Self { sender, thread, backlog, window_start: Instant::now(), entries, left_out })
+        let (entries, entries_by_account, left_out) = Default::default();
+        Ok(Self {
+            sender,
+            thread,
+            backlog,
+            window_start: Instant::now(),
+            entries,
+            entries_by_account,
+            left_out,
+        })
     }
 
     /// Passes on the refusals among `chunks`, without waiting. Call it now and then with none.
@@ -77,9 +88,14 @@ impl Journald {
             if !matches!(chunk.class, Class::Refusals | Class::Losses) {
                 continue;
             }
-            let entries = self.entries.entry(Owner::of(&chunk.scope)).or_default();
-            if *entries < ENTRIES_PER_RUN_MAX && self.backlog.load(Relaxed) < BACKLOG_BYTES_MAX {
-                *entries += chunk.count;
+            let owner = Owner::of(&chunk.scope);
+            let of_account = self.entries_by_account.entry(owner.account()).or_default();
+            if *of_account < ENTRIES_PER_ACCOUNT_MAX
+                && self.entries.get(&owner).is_none_or(|&entries| entries < ENTRIES_PER_RUN_MAX)
+                && self.backlog.load(Relaxed) < BACKLOG_BYTES_MAX
+            {
+                *of_account += chunk.count;
+                *self.entries.entry(owner).or_default() += chunk.count;
                 self.send(chunk.lines);
             } else {
                 self.left_out.add(chunk.scope, "not_copied_to_journald", chunk.tally);
@@ -99,6 +115,7 @@ impl Journald {
 
     fn end_window(&mut self) {
         (self.window_start, self.entries) = (Instant::now(), HashMap::new());
+        self.entries_by_account = HashMap::new();
         for chunk in Chunk::pack(std::mem::take(&mut self.left_out).events()) {
             self.send(chunk.lines);
         }
