@@ -23,7 +23,7 @@ impl Credentials {
     /// cannot signal or trace it.
     ///
     /// # Errors
-    /// Without `CAP_SETUID` and `CAP_SETGID`.
+    /// Without `CAP_SETUID` and `CAP_SETGID`, or if no thread can be started.
     pub fn act<T: Send>(&self, work: impl FnOnce() -> T + Send) -> io::Result<T> {
         let work = || {
             set_thread_groups(&self.groups)?;
@@ -31,7 +31,9 @@ impl Credentials {
             set_thread_res_uid(None, self.uid, None)?;
             Ok(work())
         };
-        std::thread::scope(|scope| scope.spawn(work).join())
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().spawn_scoped(scope, work)?;
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
     }
 }

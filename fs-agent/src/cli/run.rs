@@ -103,6 +103,7 @@ impl RunArgs {
         if let Some(image) = &self.image {
             return self.contain(image).run(&context());
         }
+        Confined::prepare();
         let (mut run, notices) = self.prepare(None)?;
         run.confinement.compile_outside()?;
         if let Some(mut confined) = self.backend.confine(&run)? {

@@ -23,6 +23,12 @@ pub struct Confined {
 }
 
 impl Confined {
+    /// Sets `no_new_privs`, which the daemon requires of every thread. Call it before starting any.
+    pub fn prepare() {
+        // If this fails, the daemon's refusal says what is missing.
+        _ = rustix::thread::set_no_new_privs(true);
+    }
+
     /// Has the daemon confine this process. Allowed changes are reported too if `changes` is set.
     ///
     /// # Errors
@@ -33,6 +39,7 @@ impl Confined {
         context: &Context,
         changes: bool,
     ) -> Result<Self, ClientError> {
+        Self::prepare();
         let socket = protocol::socket();
         let mut client = Client::connect(&socket)?;
         // For a nested run, and for `check`.

@@ -16,13 +16,16 @@ use crate::protocol::{Code, Confine, Failure, Registered, local_prefix};
 
 impl Service {
     pub fn confine(&self, session: &mut Session, request: Confine) -> Result<Registered, Failure> {
+        let (caller, is_controller) = (&session.caller, session.role == Role::Controller);
+        if !is_controller {
+            caller.require_no_new_privs()?;
+        }
         if let Some(reason) = &self.no_bpf {
             return Err(
                 Code::Unsupported.saying(format!("the daemon cannot use BPF-LSM: {reason}"))
             );
         }
         let Confine { workspace, terms, mut context, changes } = request;
-        let (caller, is_controller) = (&session.caller, session.role == Role::Controller);
         if session.outbox.is_some() {
             return Err(Code::Conflict.saying("this connection has confined its process already"));
         }
@@ -88,6 +91,8 @@ impl Service {
         drop(state);
         caller.is_alive()?;
         self.cgroups.enter(&cgroup, caller.pid)?;
+        // If it ended just before, its number may have gone to a process that was never checked.
+        caller.is_alive().inspect_err(|_| _ = self.cgroups.kill(&cgroup))?;
         (session.role, session.outbox) = (Role::Inside(Some(name)), Some(outbox));
         Ok(answer)
     }

@@ -15,6 +15,7 @@ mod gateway;
 mod metrics;
 mod outbox;
 mod power;
+mod privileges;
 mod pump;
 mod recent;
 mod register;
