@@ -9,6 +9,7 @@ pub mod credentials;
 pub mod daemon;
 pub mod events;
 pub mod gateway;
+pub mod git;
 pub mod history;
 pub mod launch;
 pub mod layout;

@@ -71,6 +71,7 @@ fn confine(launch: Launch, policy: Policy) -> anyhow::Result<Run> {
             Some(root.as_fd()),
         )?;
     }
+    let launch = launch.with_environment(crate::git::prepare(&mut terms, &layout)?);
     let (confinement, context) = (Arc::new(Confinement::new(terms, layout)?), Context::default());
     let accepts = env::var_os("FS_AGENT_ALLOW_GIT_HISTORY").is_some_and(|value| value == "1");
     let accepted = history::admit(&confinement, accepts, &context)?;

@@ -134,10 +134,12 @@ impl RunArgs {
         if let Some(events) = self.events.as_ref().filter(|path| path.is_file()) {
             terms.guard_file(events, &layout)?;
         }
+        let for_git = crate::git::prepare(&mut terms, &layout)?;
         let mut words = self.command.iter().cloned();
         let program = words.next().context("no command to run")?;
         let mut run = Run {
             launch: Launch::new("fs-agent", program.clone(), words.collect())
+                .with_environment(for_git)
                 .with_environment(terms.environment()),
             confinement: Arc::new(Confinement::lazy(terms, layout)),
             context: context(),

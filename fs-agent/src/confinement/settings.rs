@@ -7,7 +7,25 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 
+use super::terms::Effect;
+use super::{Access, Grant, Terms, paths};
+use crate::layout::Place;
+
 const SIZE_MAX: u64 = 16 << 20;
+
+impl Terms {
+    /// Lets the run read the folder at `place`, in which its launcher has put settings or programs
+    /// for it. A rule of the policy still denies it.
+    pub fn allow_read(&mut self, place: &Place) {
+        let (Place::Host(path), Some(grants)) = (place, self.hosts.last_mut()) else { return };
+        let pattern = paths::literal(place).subtree();
+        let closed = self.clauses.iter_mut().filter(|it| it.effect == Effect::Close);
+        for clause in closed.filter(|it| it.pattern.is_absolute() && it.pattern.covers(path)) {
+            clause.except.push(pattern.clone());
+        }
+        grants.push(Grant { access: Access::Read, pattern, source: None });
+    }
+}
 
 /// The text of a regular file, or none. Anything else at `path` cannot hold up the launch.
 pub(super) fn read(path: &Path) -> Vec<u8> {

@@ -109,6 +109,8 @@ impl Service {
             .and_then(|terms| terms.for_task(task, layout, root));
         let mut terms = terms.map_err(|error| Code::Invalid.because(error))?;
         self.close_sockets(&mut terms, view, context)?;
+        crate::git::close_passwords(&mut terms, layout, root)
+            .map_err(|it| Code::Unsafe.because(it))?;
         self.compiler.compile(terms, &view.layout)
     }
 

@@ -3,6 +3,8 @@
 //! Each script in `jobs` defines `prepare`, which runs first and unconfined, and `work`.
 
 mod job;
+mod passwords;
+mod protected;
 mod toolchains;
 
 use crate::job::{CARGO, CC, EDIT, GIT, NPM, PYTHON, SYNC};

@@ -1,0 +1,140 @@
+//! Closes the files of git's that hold a password, and puts copies without it in their place.
+
+use std::env;
+use std::os::fd::BorrowedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use fs_common::automaton::Rights;
+
+use super::copies::{Copies, Source};
+use super::scan::{GitFolder, Scan, SettingsFile};
+use super::{COPIES, GitError, Variables, logs, own_folder, own_subfolder, share};
+use crate::confinement::{Confinement, Terms};
+use crate::layout::{Layout, Place};
+use crate::text::quoted;
+
+const WHY: &str = "it holds a password, which belongs in a credential helper";
+
+/// Closes the files with a password in the repository of a container whose `/` is `root`. Nothing
+/// is written, so git stops there until the password is moved.
+///
+/// # Errors
+/// If the settings cannot be searched.
+pub fn close_passwords(
+    terms: &mut Terms,
+    layout: &Layout,
+    root: BorrowedFd<'_>,
+) -> Result<(), GitError> {
+    let mut scan = Scan::new(Some(root), None);
+    for folder in scan.git_folders(layout.workspace())? {
+        let has_password = scan.read(&folder.settings())?;
+        for log in logs::with_passwords(&mut scan, &folder, has_password)? {
+            close(terms, layout, &log.real);
+        }
+    }
+    close_settings(terms, layout, &scan);
+    Ok(())
+}
+
+/// Closes what holds a password among the settings of `folders`, the user and the system. Returns
+/// the variables that lead git to the copies.
+pub(super) fn replace(
+    terms: &mut Terms,
+    layout: &Layout,
+    scan: &mut Scan<'_>,
+    folders: &[GitFolder],
+) -> Result<Variables, GitError> {
+    let (mut repositories, mut shared) = (Vec::new(), Vec::new());
+    for folder in folders {
+        let has_password = scan.read(&folder.settings())?;
+        repositories.extend(has_password.then_some(folder));
+        for log in logs::with_passwords(scan, folder, has_password)? {
+            // A run could have pointed `.git` at someone else's repository.
+            if log.real.starts_with(layout.workspace()) && log.mask().is_ok() {
+                eprintln!("fs-agent: overwrote a password in git's log {}", shown(&log.real));
+            } else {
+                close(terms, layout, &log.real);
+            }
+        }
+    }
+    for (variable, paths) in shared_settings() {
+        // Git passes over the usual files if the variable names another, but `cat` does not.
+        scan.read(&paths)?;
+        let paths = named(variable).map_or(paths, |path| vec![path]);
+        shared.extend(scan.read(&paths)?.then_some((variable, paths)));
+    }
+    if repositories.is_empty() && shared.is_empty() {
+        close_settings(terms, layout, scan);
+        return Ok(Vec::new());
+    }
+
+    let before = Confinement::lazy(terms.clone(), layout.clone());
+    let is_readable = |file: &SettingsFile| {
+        locate(layout, &file.real).is_some_and(|it| before.rights(&it).contains(Rights::READ))
+    };
+    let is_the_projects = |file: &SettingsFile| {
+        is_readable(file) && (!file.is_private || file.real.starts_with(layout.workspace()))
+    };
+    let mut copies = Copies::default();
+    for (variable, paths) in &shared {
+        copies.add_file(variable.as_ref(), paths, &Source { scan, may_copy: &is_readable });
+    }
+    // Where the policy denies the settings themselves, git is not meant to work.
+    repositories.retain(|it| scan.files.get(&it.settings()[0]).is_some_and(is_the_projects));
+    for folder in &repositories {
+        copies.add_repository(folder, &Source { scan, may_copy: &is_the_projects });
+    }
+    let closed = close_settings(terms, layout, scan);
+    let stored = own_subfolder("git/v1/settings").and_then(|parent| copies.store(&parent));
+    let (folder, is_new) = stored.map_err(|error| GitError::Copy(own_folder(), error))?;
+    share(terms, layout, &folder)?;
+    for path in closed.iter().filter(|_| is_new) {
+        eprintln!(
+            "fs-agent: {} holds a password, so runs cannot open it; their git reads a copy without \
+             the password",
+            shown(path)
+        );
+    }
+    let variables = shared.iter().map(|(name, _)| (name.into(), folder.join(name).into()));
+    Ok(variables.chain([(COPIES.into(), folder.clone().into())]).collect())
+}
+
+/// The user's settings files and the system's, each after the variable that replaces them.
+fn shared_settings() -> [(&'static str, Vec<PathBuf>); 2] {
+    let home = named("HOME");
+    let xdg = named("XDG_CONFIG_HOME").or_else(|| Some(home.as_ref()?.join(".config")));
+    let user = [xdg.map(|it| it.join("git/config")), home.map(|it| it.join(".gitconfig"))];
+    let system = vec!["/etc/gitconfig".into(), "/usr/local/etc/gitconfig".into()];
+    [("GIT_CONFIG_GLOBAL", user.into_iter().flatten().collect()), ("GIT_CONFIG_SYSTEM", system)]
+}
+
+fn named(variable: &str) -> Option<PathBuf> {
+    std::path::absolute(env::var_os(variable)?).ok()
+}
+
+/// Returns the files that it has closed.
+fn close_settings<'a>(terms: &mut Terms, layout: &Layout, scan: &'a Scan<'_>) -> Vec<&'a Path> {
+    let files = scan.files.values().filter(|file| file.has_password);
+    let mut paths: Vec<&Path> = files.map(|file| &*file.real).collect();
+    paths.sort_unstable();
+    paths.dedup();
+    for path in &paths {
+        close(terms, layout, path);
+        // Git writes the next version of the file here.
+        close(terms, layout, &path.with_added_extension("lock"));
+    }
+    paths
+}
+
+fn close(terms: &mut Terms, layout: &Layout, path: &Path) {
+    locate(layout, path).inspect(|place| terms.close(place, WHY));
+}
+
+fn locate(layout: &Layout, path: &Path) -> Option<Place> {
+    layout.locate(path.as_os_str().as_bytes())
+}
+
+fn shown(path: &Path) -> impl std::fmt::Display {
+    quoted(path.as_os_str().as_bytes())
+}

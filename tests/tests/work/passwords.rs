@@ -1,0 +1,140 @@
+//! A run does not get the passwords in git's files, and its git works all the same.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use bstr::ByteSlice;
+use fs_tests::{Project, agent};
+use serde_json::json;
+
+const SECRET: &str = "hunter2";
+
+fn repository(then: &str) -> Project {
+    let project = Project::with(&["a"]);
+    project.sh(&format!(
+        "export HOME=../home; unset XDG_CONFIG_HOME
+         git config --global user.name Tester; git config --global user.email tester@localhost
+         git init -qb main; git add .; git commit -qm first
+         {then}"
+    ));
+    project
+}
+
+/// Both outputs of a command that must succeed and must not print the secret.
+#[track_caller]
+fn said(mut command: Command) -> String {
+    let done = command.output().unwrap();
+    let said = [done.stdout, done.stderr].concat().to_str_lossy().into_owned();
+    assert!(done.status.success() && !said.contains(SECRET), "{said}");
+    said
+}
+
+#[track_caller]
+fn run(project: &Project, script: &str) -> String {
+    said(project.launch(&json!({"deny": ["**/.env"]})).command(&["sh", "-ec", script]))
+}
+
+#[test]
+fn the_settings_are_closed_and_unchanged_and_git_reads_a_copy() {
+    let project = repository(
+        r"git remote add origin https://bot:hunter2@example.invalid/shop.git
+        git config http.https://example.invalid/.extraheader 'AUTHORIZATION: bearer hunter2'
+        printf '[http]\nproxy = me:hunter2@proxy:1\n[a]\nkept = included\n' >.git/more
+        git config include.path more
+        git config --global url.https://hunter2@example.invalid/.insteadOf short:
+        git config --global credential.helper '!f() { echo password=hunter2; }; f'
+        printf '#!/bin/sh\ngit config a.kept\n' >.git/hooks/pre-commit; chmod +x .git/hooks/*",
+    );
+    let settings = || project.sh("cat .git/config .git/more ../home/.gitconfig");
+    let before = settings();
+    let output = run(
+        &project,
+        "git config -l; git remote -v; cat .git/HEAD
+         for file in .git/config .git/more ~/.gitconfig; do cat $file && exit 1; done
+         mv .git/config moved && exit 1
+         git config a.lost 1 && exit 1
+         echo b >>a; git commit -qam second; git status -sb; git log -1 --format=%an:%s",
+    );
+    for expected in [
+        "origin\thttps://example.invalid/shop.git (fetch)",
+        "http.proxy=proxy:1",
+        "cat: .git/config: Permission denied",
+        "\nincluded\n",
+        "Tester:second",
+        ".git/config holds a password",
+    ] {
+        assert!(output.contains(expected), "{expected}\n{output}");
+    }
+    assert_eq!(settings(), before);
+    assert_eq!(project.sh("git log -1 --format=%s"), "second\n");
+    assert_eq!(run(&project, "git status -s"), "", "it is said once");
+    let login_shell = project.launch(&json!({})).command(&["bash", "-lc", "git log --oneline"]);
+    assert!(said(login_shell).contains(" second\n"));
+
+    project
+        .sh("git remote remove origin; git config --remove-section http.https://example.invalid/
+                rm .git/more");
+    assert!(run(&project, "cat .git/config").contains("[include]"));
+}
+
+#[test]
+fn submodules_worktrees_and_other_repositories_each_have_their_own_settings() {
+    let project = repository(
+        "git clone -q . ../outside/lib
+         git -c protocol.file.allow=always submodule -q add \"$PWD/../outside/lib\" deps/lib
+         git commit -qm lib; git worktree add -q side; echo side >.git/info/exclude
+         git -C deps/lib config remote.origin.url https://bot:hunter2@example.invalid/lib
+         git config extensions.worktreeConfig true
+         git -C side config --worktree http.extraHeader 'Key: hunter2'
+         git -C side config --worktree a.own side",
+    );
+    let script =
+        "grep -rs hunter .git && exit 1
+         echo b >>deps/lib/a; git status -s; git -C deps/lib commit -qam inner; git commit -qam outer
+         git submodule -q foreach git config remote.origin.url
+         cd side; git config a.own; git commit -q --allow-empty -m aside
+         git init -q ../new; git -C ../new config a.own new; git -C ../new config a.own";
+    // Later versions than Debian 12's cannot do without a submodule's own file.
+    let launch = project.launch(&json!({})).env("PATH", "/usr/bin:/bin");
+    let output = said(launch.command(&["sh", "-ec", script]));
+    assert!(output.contains("deps/lib\nhttps://example.invalid/lib\nside\nnew\n"), "{output}");
+    assert_eq!(project.sh("git status -s -uno; git log -1 --format=%s side --"), "aside\n");
+}
+
+#[test]
+fn a_password_in_a_reflog_is_overwritten_and_the_entry_stays() {
+    let project = repository(
+        "GIT_REFLOG_ACTION='pull https://bot:hunter2@example.invalid/r' git commit -q --allow-empty -m b",
+    );
+    let output = run(&project, "cat .git/logs/refs/heads/main; git commit -q --allow-empty -m c");
+    assert!(output.contains("overwrote a password"), "{output}");
+    let entry = project.sh("git reflog --format=%gs | sed -n 2p");
+    assert_eq!(entry, "pull https://************example.invalid/r: b\n");
+}
+
+#[test]
+fn an_include_brings_no_closed_file_into_the_copy() {
+    let project = repository(
+        "printf '[a]\\nb = hunter2\\n' | tee .env >../home/private
+         git config include.path ../.env; git config --add include.path '~/private'
+         git config http.extraHeader 'Key: other'",
+    );
+    assert!(
+        run(&project, "git config -l; grep -rs hunter $FS_AGENT_GIT_SETTINGS/ || :")
+            .contains("Tester")
+    );
+}
+
+#[test]
+fn the_drop_in_launcher_does_the_same_for_a_clone_in_the_workspace() {
+    let project = repository(
+        "git clone -q . shop; rm -rf .git
+         git -C shop remote set-url origin https://bot:hunter2@example.invalid/shop",
+    );
+    let mut command = Command::new(agent());
+    command.arg0("landlock-launcher").current_dir(project.root());
+    command.args(["sh", "-ec", "cd shop; git remote -v; ! cat .git/config"]);
+    command.env("TEMPORALITY_FS_POLICY", "{}").env("TEMPORALITY_FS_ROOT", project.root());
+    command.env("HOME", project.beside("home")).env_remove("XDG_STATE_HOME");
+    assert!(said(command).contains("https://example.invalid/shop (push)"));
+}
