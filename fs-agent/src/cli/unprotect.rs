@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{DirBuilder, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
@@ -11,7 +11,7 @@ use anyhow::{Context as _, Result, ensure};
 use super::policy_args::PolicyArgs;
 use crate::client::enclosing;
 use crate::confinement::{Terms, User, state_folder};
-use crate::events::{Context, Event, Label, kind};
+use crate::events::{Context, Event, Label, LineFile, kind};
 use crate::layout::Layout;
 
 /// In the user's state folder, which no run can write.
@@ -46,5 +46,8 @@ fn append(folder: &Path, event: &Event) -> io::Result<()> {
     let mut line = Vec::new();
     event.write_line(&mut line);
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    File::options().append(true).create(true).open(folder.join(RECORD))?.write_all(&line)
+    let mut file =
+        LineFile::new(File::options().append(true).create(true).open(folder.join(RECORD))?);
+    file.append(&line)?;
+    file.sync()
 }

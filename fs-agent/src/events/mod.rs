@@ -7,6 +7,8 @@
 
 mod context;
 mod envelope;
+mod events_file;
+mod line_file;
 mod log;
 mod pipeline;
 mod recorder;
@@ -15,6 +17,7 @@ mod summary;
 
 pub use self::context::{Actor, Context, Label, LabelError};
 pub use self::envelope::{Event, Scope, Source, Tally, kind};
+pub use self::line_file::LineFile;
 pub use self::log::{Filter, LOG_PATH, LogError, LogReader};
 pub use self::pipeline::{Batch, Config, Done, JournalConfig, Pipeline, PipelineError};
 pub use self::recorder::Recorder;

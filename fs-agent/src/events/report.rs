@@ -1,17 +1,18 @@
 //! The launcher's end: the events file, and the list of refusals after the command.
 
 use std::fmt;
-use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use super::events_file::{EventsFile, OPEN_TIMEOUT, is_writable};
 use super::summary::counted;
 use super::{Event, kind};
 
 const LINES_MAX: usize = 60;
 /// A walk over one closed folder must not push every other rule off the list.
 const LINES_PER_CAUSE_MAX: usize = 20;
+const STDERR_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// Why the events file cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -25,14 +26,17 @@ pub enum ReportError {
         "the events file {0:?} is a symlink, which an earlier run could have planted; name its target"
     )]
     Symlink(PathBuf),
+    /// It is a FIFO that nobody reads.
+    #[error(
+        "nothing opened the FIFO {0:?} for reading within {OPEN_TIMEOUT:?}; start its reader first"
+    )]
+    NoReader(PathBuf),
 }
 
 /// Takes a run's events as they come, and lists its refusals at the end, in bounded memory.
 #[derive(Debug, Default)]
 pub struct Report {
-    file: Option<File>,
-    /// The first failure to write the file, and how many events it lacks since.
-    unwritten: Option<(io::Error, u64)>,
+    file: Option<EventsFile>,
     lines: Vec<Line>,
     refused: u64,
     unlisted: u64,
@@ -65,7 +69,7 @@ impl Report {
     /// # Errors
     /// If that file cannot be opened, or is a symlink other than `/dev/stderr` and its kind.
     pub fn new(events_file: Option<&Path>) -> Result<Self, ReportError> {
-        Ok(Self { file: events_file.map(open).transpose()?, ..Self::default() })
+        Ok(Self { file: events_file.map(EventsFile::open).transpose()?, ..Self::default() })
     }
 
     /// Whether to list the refusals, or leave that to whoever reads the events file.
@@ -74,9 +78,11 @@ impl Report {
         Self { is_quiet: !lists, ..self }
     }
 
-    /// Takes one event. A failure to write it does not stop the run; [`Self::finish`] tells of it.
+    /// Takes one event. This never waits for a reader; [`Self::finish`] tells of any loss.
     pub fn add(&mut self, event: &Event) {
-        self.write(event);
+        if let Some(file) = &self.file {
+            file.add(event);
+        }
         let refusals = event.tally().refusals;
         match event.kind() {
             kind::DENIED if is_pack_touch(event) || is_tidying(event) => {}
@@ -86,23 +92,23 @@ impl Report {
         }
     }
 
-    /// Prints the refusals on stderr, or nothing if there were none.
+    /// Ends the events file, which takes under two seconds. Then prints the refusals on stderr, and
+    /// what that file lacks; or nothing if there is neither.
     pub fn finish(&self) {
-        if !self.is_quiet {
-            // If stderr is gone, there is nobody left to tell.
-            let _ = io::stderr().write_all(self.to_string().as_bytes());
+        if let Some(file) = &self.file {
+            file.finish();
+            // The reader that has stalled may be stderr's too.
+            if file.has_stalled() && !is_writable(&io::stderr(), STDERR_TIMEOUT) {
+                return;
+            }
         }
-    }
-
-    fn write(&mut self, event: &Event) {
-        if let Some((_, missing)) = &mut self.unwritten {
-            *missing += 1;
-        } else if let Some(file) = &mut self.file {
-            // One write for each line keeps lines whole when runs share the file.
-            let mut line = Vec::with_capacity(1024);
-            event.write_line(&mut line);
-            self.unwritten = file.write_all(&line).err().map(|error| (error, 1));
-        }
+        let text = match &self.file {
+            _ if !self.is_quiet => self.to_string(),
+            Some(file) => file.to_string(),
+            None => String::new(),
+        };
+        // If stderr is gone, there is nobody left to tell.
+        let _ = io::stderr().write_all(text.as_bytes());
     }
 
     fn list(&mut self, event: &Event, count: u64) {
@@ -140,25 +146,8 @@ impl fmt::Display for Report {
         if self.lost > 0 {
             writeln!(f, "  the details of {} were lost, as they came too fast", self.lost)?;
         }
-        if let Some((error, missing)) = &self.unwritten {
-            writeln!(f, "fs-agent: the events file lacks the last {missing} events: {error}")?;
-        }
-        Ok(())
+        self.file.as_ref().map_or(Ok(()), |file| file.fmt(f))
     }
-}
-
-/// A run chooses much of an event's text, so through a link to `~/.bashrc` it could run commands.
-fn open(path: &Path) -> Result<File, ReportError> {
-    let is_stream = ["/dev/stdout", "/dev/stderr"].iter().any(|name| path == Path::new(name))
-        || ["/dev/fd", "/proc/self/fd"].iter().any(|name| path.parent() == Some(Path::new(name)));
-    let flags = if is_stream { 0 } else { libc::O_NOFOLLOW };
-    File::options().append(true).create(true).custom_flags(flags).open(path).map_err(|error| {
-        if !is_stream && path.is_symlink() {
-            ReportError::Symlink(path.into())
-        } else {
-            ReportError::Open(path.into(), error)
-        }
-    })
 }
 
 #[cfg(test)]
@@ -232,6 +221,6 @@ mod tests {
     fn a_full_disk_is_told_of() {
         let mut report = Report::new(Some(Path::new("/dev/full"))).unwrap();
         (0..2).for_each(|_| report.add(&Event::new(kind::CHANGED, &Context::default())));
-        assert!(report.to_string().contains("lacks the last 2 events: No space left"));
+        assert!(report.to_string().contains("lacks 2 events: No space left"));
     }
 }
