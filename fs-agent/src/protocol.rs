@@ -22,6 +22,14 @@ pub const VERSION: u32 = 1;
 /// The longest request, in bytes.
 pub const REQUEST_MAX: usize = 16 << 20;
 
+/// The daemon's settings. They are read if the file exists and no other is named.
+pub const CONFIG_PATH: &str = "/etc/fs-agent/daemon.toml";
+
+/// A file beside `socket` that exists if the daemon last started with `require_bpf`.
+pub fn bpf_marker(socket: &Path) -> PathBuf {
+    socket.with_file_name("require-bpf")
+}
+
 /// The daemon's socket: `$FS_AGENT_SOCKET`, or the usual place.
 pub fn socket() -> PathBuf {
     let named = std::env::var_os("FS_AGENT_SOCKET").filter(|path| !path.is_empty());

@@ -11,8 +11,8 @@ use clap::{Args, Command, FromArgMatches, ValueEnum};
 use super::image::{self, Contained, Image};
 use super::policy_args::TaskPolicyArgs;
 use super::unprotect;
-use crate::backend::landlock::{self, Forward, NoRun, Outlet, Run, Start};
-use crate::client::{ClientError, Confined, Forwarder};
+use crate::backend::landlock::{self, Forward, Forwarding, NoRun, Outlet, Run, Start};
+use crate::client::{self, ClientError, Confined, Forwarder};
 use crate::confinement::{Confinement, Survey};
 use crate::events::{Context, Event, Label, Report};
 use crate::launch::{self, Launch};
@@ -75,7 +75,8 @@ impl RunArgs {
         // If the user's descriptor is closed, one of the broker's own may have its number.
         let is_descriptor =
             |file: &PathBuf| file.starts_with("/dev/fd") || file.starts_with("/proc");
-        matches!(self.backend, Choice::Auto | Choice::Landlock)
+        (matches!(self.backend, Choice::Landlock)
+            || matches!(self.backend, Choice::Auto) && !client::is_bpf_required())
             && !(self.image.is_some() || self.contained)
             && !self.policy.options().policies.iter().chain(&self.events).any(is_descriptor)
     }
@@ -100,6 +101,9 @@ impl RunArgs {
     }
 
     fn launch(&self) -> anyhow::Result<ExitStatus> {
+        if protocol::socket().exists() && !landlock::is_enclosed() {
+            client::deliver_saved();
+        }
         if let Some(image) = &self.image {
             return self.contain(image).run(&context());
         }
@@ -193,8 +197,8 @@ impl Choice {
                 }
                 entered => Ok(Some(entered?)),
             },
-            Self::Auto if protocol::socket().exists() && !landlock::is_enclosed() => {
-                Ok(enter().ok())
+            Self::Auto if !landlock::is_enclosed() => {
+                Ok(Confined::try_enter(rules.terms(), rules.layout(), &run.context, changes)?)
             }
             _ => Ok(None),
         }
@@ -203,12 +207,15 @@ impl Choice {
 
 /// A Landlock run whose events, from `notices` on, reach the daemon's log too if there is a daemon.
 pub(super) fn noted(mut run: Run, notices: &[Event]) -> Run {
+    run.outlet.take(notices);
     if let Some(mut forwarder) = Forwarder::find(&run.context).filter(|_| !landlock::is_enclosed())
     {
-        let forward: Forward = Box::new(move |events| forwarder.forward(events));
+        // Now, since the command may replace this process.
+        forwarder.forward(Forwarding::Events(notices));
+        forwarder.close();
+        let forward: Forward = Box::new(move |step| forwarder.forward(step));
         (run.outlet.forward, run.outlet.wants_changes) = (Some(forward), true);
     }
-    run.outlet.take(notices);
     run
 }
 

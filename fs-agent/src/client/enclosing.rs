@@ -2,7 +2,9 @@
 
 use std::os::unix::ffi::OsStringExt;
 
-use super::{Client, ClientError};
+use super::ClientError;
+use super::confined::SILENCE_MAX;
+use super::link::Link;
 use crate::backend::landlock::{self, Enclosure, LandlockError};
 use crate::protocol::{self, Described, Request};
 
@@ -27,9 +29,11 @@ pub fn enclosing() -> Result<Vec<Enclosure>, EnclosingError> {
     if landlock::is_enclosed() {
         return Ok(landlock::enclosing()?);
     }
-    let runs: Vec<Described> = match Client::connect(&protocol::socket()) {
-        Err(_) if !is_in_daemons_cgroup() => Vec::new(),
-        client => client?.ask(&Request::Describe)?,
+    let answer = Link::connect(&protocol::socket())
+        .and_then(|mut link| link.ask(&Request::Describe, SILENCE_MAX));
+    let runs: Vec<Described> = match answer {
+        Err(ClientError::Unreachable(..)) if !is_in_daemons_cgroup() => Vec::new(),
+        answer => answer?,
     };
     let enclosure = |Described { workspace, terms, refusals, .. }| Enclosure {
         terms,
@@ -40,7 +44,7 @@ pub fn enclosing() -> Result<Vec<Enclosure>, EnclosingError> {
 }
 
 /// A run outlives a stopped daemon, and must not be told that nothing holds it.
-fn is_in_daemons_cgroup() -> bool {
+pub(super) fn is_in_daemons_cgroup() -> bool {
     let is_own = |name: &str| {
         let unique = name.strip_prefix("fs-agent-").filter(|unique| unique.len() == 16);
         unique.is_some_and(|unique| unique.bytes().all(|byte| byte.is_ascii_hexdigit()))

@@ -2,10 +2,13 @@
 
 #![forbid(unsafe_code)]
 
+mod choice;
 mod confined;
 mod enclosing;
 mod forwarder;
 mod gateway;
+mod link;
+mod saved;
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
@@ -15,9 +18,12 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::choice::{is_bpf_required, offers_bpf};
 pub use self::confined::Confined;
 pub use self::enclosing::{EnclosingError, enclosing};
 pub use self::forwarder::Forwarder;
+use self::link::Link;
+pub use self::saved::deliver_saved;
 use crate::events::Event;
 use crate::protocol::{self, Failure, Reply, Request};
 
@@ -34,6 +40,12 @@ pub enum ClientError {
     /// The connection broke or timed out.
     #[error("lost contact with the daemon")]
     Lost(#[from] io::Error),
+    /// The daemon gave no sign of life for this long.
+    #[error("the daemon has not answered for {0:?}")]
+    Silent(Duration),
+    /// The daemon did not confine a run, and nothing else may.
+    #[error("the daemon's settings have require_bpf, and BPF-LSM cannot enforce this run")]
+    Required(#[source] Box<ClientError>),
     /// What came is not this protocol.
     #[error("cannot read the daemon's answer")]
     Garbled(#[from] serde_json::Error),
@@ -59,6 +71,27 @@ struct Versioned<'a> {
     request: &'a Request,
 }
 
+fn encode(request: &Request) -> serde_json::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(&Versioned { version: protocol::VERSION, request })?;
+    line.push(b'\n');
+    Ok(line)
+}
+
+/// Makes one request at `socket` for a caller that can do without the answer. A daemon that has
+/// stopped holds it up for under two seconds, and only once.
+///
+/// # Errors
+/// As for [`Client::ask`].
+pub fn ask_briefly<T: DeserializeOwned>(
+    socket: &Path,
+    request: &Request,
+) -> Result<T, ClientError> {
+    if link::has_timed_out() {
+        return Err(ClientError::Silent(choice::BRIEF_SILENCE));
+    }
+    Link::connect(socket)?.ask(request, choice::BRIEF_SILENCE)
+}
+
 impl Client {
     /// Connects to the daemon at `socket`, usually [`protocol::socket`].
     ///
@@ -82,14 +115,6 @@ impl Client {
         self.0.get_ref().set_write_timeout(limit)
     }
 
-    /// A second handle on the connection, to send on while another thread receives.
-    ///
-    /// # Errors
-    /// If no descriptor is free.
-    pub fn try_clone(&self) -> io::Result<Self> {
-        Ok(Self(BufReader::new(self.0.get_ref().try_clone()?)))
-    }
-
     /// Sends `request` and waits for its answer.
     ///
     /// # Errors
@@ -108,9 +133,7 @@ impl Client {
     /// # Errors
     /// If the connection is broken.
     pub fn send(&mut self, request: &Request) -> Result<(), ClientError> {
-        let mut line = serde_json::to_vec(&Versioned { version: protocol::VERSION, request })?;
-        line.push(b'\n');
-        Ok(self.0.get_mut().write_all(&line)?)
+        Ok(self.0.get_mut().write_all(&encode(request)?)?)
     }
 
     /// Waits for the next answer, and gives the events that come before it to `on_event`.

@@ -8,9 +8,7 @@ use serde::Deserialize;
 
 use super::DaemonError;
 use crate::events::{self, Label};
-
-/// Read if it exists and no other file is named.
-pub const CONFIG_PATH: &str = "/etc/fs-agent/daemon.toml";
+use crate::protocol::CONFIG_PATH;
 
 /// What an operator can set.
 #[derive(Clone, Debug, Deserialize)]

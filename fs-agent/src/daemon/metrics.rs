@@ -8,8 +8,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
-use super::server::blocking;
 use super::service::Service;
+use super::workers::blocking;
 
 const SCRAPES_MAX: usize = 16;
 const REQUEST_MAX: u64 = 16 << 10;

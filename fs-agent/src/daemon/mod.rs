@@ -12,6 +12,7 @@ mod describe;
 mod docker;
 mod feed;
 mod gateway;
+mod heartbeat;
 mod metrics;
 mod outbox;
 mod power;
@@ -20,6 +21,7 @@ mod pump;
 mod recent;
 mod register;
 mod registry;
+mod request;
 mod review;
 mod run;
 mod server;
@@ -30,6 +32,7 @@ mod target;
 mod tighten;
 mod view;
 mod volumes;
+mod workers;
 
 use std::fs::{self, File};
 use std::io;
@@ -42,17 +45,19 @@ use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
-pub use self::config::{CONFIG_PATH, Config};
+pub use self::config::Config;
 use self::feed::Feed;
 use self::registry::Registry;
-use self::server::{Server, blocking};
+use self::server::Server;
 use self::service::{Door, Service, State};
 use self::sockets::Activated;
 use self::sweep::Sweep;
+use self::workers::blocking;
 use crate::backend::bpf::{self, Kernel, StartError};
 use crate::cgroup::{CgroupError, Cgroups};
 use crate::events::{Pipeline, PipelineError};
 use crate::launch::describe;
+pub use crate::protocol::CONFIG_PATH;
 use crate::protocol::{self, Failure};
 use crate::sync::lock;
 use crate::{history, sys};
@@ -127,7 +132,8 @@ pub fn serve(config: Config) -> Result<(), DaemonError> {
         .map_err(at("start threads"))?;
     runtime.block_on(listen(&service, &mut activated))?;
     _ = sd_notify::notify(&[NotifyState::Stopping]);
-    runtime.shutdown_timeout(Duration::from_secs(5));
+    drop(runtime);
+    workers::wait(Duration::from_secs(5));
     service.settle();
     let mut state = service.state();
     state.registry.save();
@@ -186,6 +192,7 @@ async fn listen(service: &Arc<Service>, activated: &mut Activated) -> Result<(),
     }
     pump::start(service).map_err(at("start threads"))?;
     let (server, socket) = (Server::new(Arc::clone(service)), protocol::socket());
+    mark_bpf_required(&socket, service.config.require_bpf);
     for (path, door) in [(protocol::events_socket(&socket), Door::Events), (socket, Door::Main)] {
         let listener =
             activated.listen(&path).map_err(at(format!("listen on {}", path.display())))?;
@@ -207,6 +214,20 @@ async fn listen(service: &Arc<Service>, activated: &mut Activated) -> Result<(),
     tokio::select! {
         _ = term.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
+    }
+}
+
+/// Tells launchers, also while the daemon is down, whether they may fall back on Landlock.
+fn mark_bpf_required(socket: &Path, is_required: bool) {
+    let marker = protocol::bpf_marker(socket);
+    let mark = || socket.parent().map_or(Ok(()), sockets::make_folder).and(fs::write(&marker, ""));
+    if !is_required {
+        _ = fs::remove_file(&marker);
+    } else if let Err(error) = mark() {
+        tracing::error!(
+            "cannot make {}, which tells launchers of require_bpf: {error}",
+            marker.display()
+        );
     }
 }
 

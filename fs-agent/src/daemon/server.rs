@@ -6,25 +6,20 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use bytes::BytesMut;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
-use serde::Deserialize;
 use serde_json::Value;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
+use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
-use tokio::task::spawn_blocking;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::caller::{Caller, Role};
-use super::lock;
+use super::request::{Incoming, PATIENCE, SMALL, parse};
 use super::service::{Door, Service, Session};
-use crate::protocol::{self, Code, Failure, REQUEST_MAX, Reply, Request};
-
-/// How long a client has to finish a request that it has begun, or to take an answer.
-const PATIENCE: Duration = Duration::from_secs(30);
-/// A longer request is read only while it holds one of its sender's turns.
-const SMALL: usize = 64 << 10;
+use super::workers::blocking;
+use super::{heartbeat, lock};
+use crate::protocol::{Code, Failure, Reply};
+use crate::sys;
 
 /// What one user, or one run, may take of the daemon. Controllers have a share of their own.
 struct Share {
@@ -67,8 +62,9 @@ impl Server {
             Code::Forbidden.saying(format!("cannot identify the caller: {error}"))
         })?;
         let service = Arc::clone(&self.service);
+        let role = blocking(move || service.role(&caller).map(|role| (caller, role)));
         let (caller, role) =
-            blocking(move || service.role(&caller).map(|role| (caller, role))).await??;
+            heartbeat::during(stream, || heartbeat::is_asked_next(stream), role).await??;
         let share = self.share(&caller, &role);
         let limit = self.service.config.connections_per_user;
         let too_many =
@@ -80,7 +76,7 @@ impl Server {
         let outcome = loop {
             let outbox = session.outbox.clone();
             let line = tokio::select! {
-                line = incoming.line(stream, &share) => line,
+                line = incoming.line(stream, &share.turns) => line,
                 Some(events) = async { let outbox = outbox.as_ref()?; outbox.filled.notified().await; Some(outbox.take()) } => {
                     // A stopped launcher may take any time; meanwhile its outbox is bounded.
                     if stream.write_all(&events).await.is_err() {
@@ -93,13 +89,23 @@ impl Server {
                 Ok(Some(line)) => line,
                 other => break other.map(drop),
             };
+            // A launcher that has given up goes on without the daemon, or asks again.
+            let is_launcher = heartbeat::is_asked(&line);
+            if is_launcher && heartbeat::has_hung_up(stream) {
+                break Ok(());
+            }
             let service = Arc::clone(&self.service);
-            let answer;
-            (session, answer) = blocking(move || {
-                let answer = parse(&line).and_then(|request| service.answer(&mut session, request));
+            let work = blocking(move || {
+                let (is_large, request) = (line.len() > 16 * SMALL, parse(&line));
+                drop(line);
+                let answer = request.and_then(|request| service.answer(&mut session, request));
+                if is_large {
+                    sys::memory::trim();
+                }
                 (session, answer)
-            })
-            .await?;
+            });
+            let answer;
+            (session, answer) = heartbeat::during(stream, || is_launcher, work).await?;
             drop(turn);
             let events = outbox.map(|outbox| outbox.take()).unwrap_or_default();
             if send(stream, events, answer, session.descriptor.take()).await.is_err() {
@@ -124,77 +130,6 @@ impl Server {
             shares.insert(key, Arc::downgrade(&share));
             share
         })
-    }
-}
-
-/// A request that is arriving. It keeps its state here, so that waiting for it can be cancelled.
-#[derive(Default)]
-struct Incoming {
-    bytes: BytesMut,
-    searched: usize,
-    deadline: Option<Instant>,
-    turn: Option<OwnedSemaphorePermit>,
-}
-
-impl Incoming {
-    /// The next line and the turn to work on it, or `None` once the client has gone.
-    async fn line(
-        &mut self,
-        stream: &mut UnixStream,
-        share: &Share,
-    ) -> Result<Option<(BytesMut, Option<OwnedSemaphorePermit>)>, Failure> {
-        loop {
-            let end = bstr::ByteSlice::find_byte(&self.bytes[self.searched..], b'\n')
-                .map(|at| self.searched + at + 1);
-            if end.unwrap_or(self.bytes.len()) > REQUEST_MAX {
-                return Err(Code::Limit.saying(format!("a request may have {REQUEST_MAX} bytes")));
-            }
-            if self.turn.is_none() && (end.is_some() || self.bytes.len() > SMALL) {
-                self.turn = Arc::clone(&share.turns).acquire_owned().await.ok();
-                self.deadline = None;
-            }
-            if let Some(end) = end {
-                // A copy of the rest, so that an idle connection does not keep a large buffer.
-                let mut line = std::mem::take(self);
-                self.bytes = line.bytes[end..].into();
-                line.bytes.truncate(end);
-                return Ok(Some((line.bytes, line.turn)));
-            }
-            self.searched = self.bytes.len();
-            self.bytes.reserve(4096);
-            let is_idle = self.bytes.is_empty();
-            let read = stream.read_buf(&mut self.bytes);
-            let read = if is_idle {
-                read.await
-            } else {
-                let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + PATIENCE);
-                timeout_at(deadline, read).await.map_err(|_| {
-                    Code::Limit.saying(format!("a request must arrive within {PATIENCE:?}"))
-                })?
-            };
-            match read {
-                Ok(0) if !is_idle => {
-                    return Err(Code::Invalid.saying("a request must end with a newline"));
-                }
-                Ok(0) | Err(_) => return Ok(None),
-                Ok(_) => {}
-            }
-        }
-    }
-}
-
-fn parse(line: &[u8]) -> Result<Request, Failure> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: u32,
-    }
-    let invalid = |error| Code::Invalid.because(error);
-    match serde_json::from_slice::<Versioned>(line).map_err(invalid)?.version {
-        protocol::VERSION => serde_json::from_slice(line).map_err(invalid),
-        other => Err(Code::Invalid.saying(format!(
-            "this daemon speaks version {} of the protocol, not {other}",
-            protocol::VERSION
-        ))),
     }
 }
 
@@ -225,10 +160,4 @@ fn attach(socket: BorrowedFd, bytes: &[u8], descriptor: BorrowedFd) -> io::Resul
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&descriptors));
     Ok(sendmsg(socket, &[io::IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)?)
-}
-
-pub async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Failure> {
-    spawn_blocking(work).await.map_err(|error| Code::Internal.because(error))
 }

@@ -38,7 +38,7 @@ pub use self::record::{Candidate, Gates, Reason, Rework, State, Task};
 use self::repository::Repository;
 pub use self::store::label;
 use self::store::{Entry, Store};
-use crate::client::Client;
+use crate::client;
 pub use crate::confinement::TaskId;
 use crate::events::Event;
 use crate::protocol::{self, Reported, Request};
@@ -171,10 +171,11 @@ impl Tasks {
 
     /// Gives the daemon, if there is one, the events that it lacks. The rest wait for next time.
     fn deliver(&self, mut entry: Entry) -> Result<Entry, TaskError> {
-        if let Ok(mut client) = Client::connect(&protocol::events_socket(&protocol::socket())) {
+        let socket = protocol::events_socket(&protocol::socket());
+        if socket.exists() {
             let mut send = |event: &&Event| {
                 let report = Request::Report(Reported { events: vec![(*event).clone()] });
-                client.ask::<IgnoredAny>(&report).is_ok()
+                client::ask_briefly::<IgnoredAny>(&socket, &report).is_ok()
             };
             entry.delivered +=
                 entry.events.iter().skip(entry.delivered).take_while(&mut send).count();

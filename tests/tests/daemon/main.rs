@@ -1,9 +1,11 @@
 //! The daemon's socket, with BPF-LSM and without it. Each test says what each host must do.
 
 mod access;
+mod outages;
 mod privileges;
 mod readiness;
 mod registration;
+mod requests;
 mod restarts;
 mod steering;
 mod traffic;

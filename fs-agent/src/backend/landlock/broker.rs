@@ -14,6 +14,7 @@ use rustix::process::{self, Pid, WaitOptions};
 
 use super::bound::Sockets;
 use super::handover::Handovers;
+use super::journal::Forwarding;
 use super::kernel::Kernel;
 use super::launcher::{Cue, News};
 use super::layers::Layers;
@@ -99,6 +100,12 @@ fn supervise(&Started { broker, command, relay }: &Started, launcher: &UnixStrea
             broker.layers.flush();
             flushed = Instant::now();
         }
+        let has_ended = change.is_some_and(|status| !status.stopped());
+        if has_ended {
+            broker.layers.flush();
+        }
+        let step = if has_ended { Forwarding::Finish } else { Forwarding::Continue };
+        let lingers = broker.layers.root().journal().forward(step) || lingers;
         if let Some(status) = change {
             if !status.stopped() {
                 command = None;
@@ -130,7 +137,6 @@ fn reap(command: Option<Pid>) -> (Option<process::WaitStatus>, bool) {
 
 /// Lists the refusals so far. A broker that lingers must then not hold the caller's pipes open.
 fn take_leave(broker: &Broker, lingers: bool) {
-    broker.layers.flush();
     broker.layers.root().journal().conclude();
     if !lingers {
         return;

@@ -14,8 +14,20 @@ use crate::observation::{Backend, Observation};
 /// How many refusals a run can look back on.
 const RECENT_MAX: usize = 100;
 
-/// Takes each batch of a run's events, in the broker's process and after the launcher has gone too.
-pub type Forward = Box<dyn FnMut(&[Event]) + Send>;
+/// Passes a run's events on, in the broker's process and after the launcher has gone too. It says
+/// whether some are still on their way, and the broker stays for as long as they are.
+pub type Forward = Box<dyn FnMut(Forwarding<'_>) -> bool + Send>;
+
+/// What a [`Forward`] is asked to do. Nothing may block for over a second.
+#[derive(Clone, Copy, Debug)]
+pub enum Forwarding<'a> {
+    /// Take a batch.
+    Events(&'a [Event]),
+    /// The command has ended, and the launcher returns after this.
+    Finish,
+    /// Go on delivering, without waiting.
+    Continue,
+}
 
 /// Where a run's events go.
 pub struct Outlet {
@@ -34,7 +46,7 @@ impl Outlet {
             self.report.add(event);
         }
         if let Some(forward) = &mut self.forward {
-            forward(events);
+            forward(Forwarding::Events(events));
         }
     }
 }
@@ -113,6 +125,12 @@ impl Journal {
     pub(super) fn recent(&self) -> Vec<Event> {
         self.flush();
         lock(&self.sink).1.iter().cloned().collect()
+    }
+
+    /// Calls the further reader, and says whether it has events on their way.
+    pub(super) fn forward(&self, step: Forwarding<'_>) -> bool {
+        let Sink::Launcher(outlet) = &mut lock(&self.sink).0 else { return false };
+        outlet.forward.as_mut().is_some_and(|forward| forward(step))
     }
 
     /// The command has ended: lists the refusals, or ends a nested launcher's stream.

@@ -36,7 +36,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::Arc;
 
-pub use self::journal::{Forward, Outlet};
+pub use self::journal::{Forward, Forwarding, Outlet};
 use self::kernel::Kernel;
 pub use self::nested::{Enclosure, enclosing, is_enclosed};
 pub use self::start::Start;

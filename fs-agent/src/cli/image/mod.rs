@@ -21,13 +21,13 @@ pub(super) use self::docker::Image;
 use self::docker::{Docker, JOB, SOCKET, WORKSPACE};
 use self::stage::{EVENTS, Stage, TERMS};
 use super::policy_args::{PolicyArgs, WORKSPACE_POLICY};
-use crate::client::{Client, Forwarder};
+use crate::backend::landlock::Forwarding;
+use crate::client::{self, Forwarder};
 use crate::confinement::{Terms, User};
 use crate::events::{Context, Event, Report};
 use crate::layout::Layout;
-use crate::observation::Backend;
 use crate::policy::Policy;
-use crate::protocol::{self, Request, Status};
+use crate::protocol;
 
 /// What the launcher in the container is told.
 #[derive(Serialize, Deserialize)]
@@ -74,14 +74,18 @@ impl Contained<'_> {
         // With BPF-LSM the events came from the daemon.
         let mut forwarder = Forwarder::find(context).filter(|_| !self.uses_bpf);
         let status = std::thread::scope(|scope| {
-            scope.spawn(|| relay(events, context, &mut report, forwarder.as_mut(), self.uses_bpf));
+            let work = || relay(events, context, &mut report, forwarder.as_mut(), self.uses_bpf);
+            std::thread::Builder::new()
+                .spawn_scoped(scope, work)
+                .context("cannot start a thread")?;
             let status = running.wait();
             // Once the container is gone too, the FIFO has no writer.
             drop((stage, open_end));
-            status
+            anyhow::Ok(status?)
         });
+        forwarder.as_mut().map(Forwarder::close);
         report.finish();
-        Ok(status?)
+        status
     }
 }
 
@@ -104,7 +108,7 @@ fn relay(
         line.clear();
         if fifo.buffer().is_empty() {
             if let Some(forwarder) = &mut forwarder {
-                forwarder.forward(&batch);
+                forwarder.forward(Forwarding::Events(&batch));
             }
             batch.clear();
         }
@@ -121,11 +125,9 @@ fn names_within(workspace: &Path, file: &Path) -> Vec<PathBuf> {
     names.filter_map(|name| Some(name.strip_prefix(workspace).ok()?.into())).collect()
 }
 
-/// Whether a daemon is there and enforces with BPF-LSM.
+/// Whether the daemon is to enforce, with BPF-LSM.
 pub(super) fn has_bpf() -> bool {
-    let status = Client::connect(&protocol::socket())
-        .and_then(|mut daemon| daemon.ask::<Status>(&Request::Status));
-    status.is_ok_and(|status| status.backend == Backend::Bpf)
+    client::is_bpf_required() || client::offers_bpf()
 }
 
 /// In the container, the terms of the run and its workspace.
