@@ -5,23 +5,25 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Component, Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
 use anyhow::{Context as _, Result, bail};
 use bstr::{BString, ByteSlice};
 use fs_common::automaton::Rights;
 use fs_common::rules::Operation;
 
+use super::as_path;
+use super::edits::Edits;
 use super::real::{self, Git};
 use super::touched::{COMMANDS, Forecast};
-use super::{COPIES, as_path};
 use crate::client::enclosing;
 use crate::confinement::Confinement;
+use crate::launch;
 use crate::layout::Layout;
 use crate::text::quoted;
 
@@ -47,45 +49,82 @@ const PLAIN: &[&str] = &[
 pub fn main() -> Option<ExitCode> {
     let mut words = env::args_os();
     Path::new(&words.next()?).file_name().filter(|name| *name == "git")?;
-    let Err(error) = run(&words.collect::<Vec<_>>());
-    eprintln!("fs-agent: {error:#}");
-    Some(FATAL.into())
+    Some(run(&words.collect::<Vec<_>>()).unwrap_or_else(|error| {
+        eprintln!("fs-agent: {error:#}");
+        FATAL.into()
+    }))
 }
 
-fn run(words: &[OsString]) -> Result<std::convert::Infallible> {
+/// How a command that has passed the check is started.
+enum Start {
+    /// As it is, but with this copy of its standard input if that has been read.
+    Plain(Option<File>),
+    /// The git commands that it starts need checks of their own.
+    Delegating,
+    /// The same, and its hook may lose these edits.
+    Watched(Edits),
+}
+
+fn run(words: &[OsString]) -> Result<ExitCode> {
     let program = real::find().context("there is no git on PATH")?;
     let (options, command) = words.split_at(real::count_options(words));
     let is = |name: &str| command.first().is_some_and(|first| first == name);
     let mut git = Git::new(program, options, is("init") || is("clone"));
     let mut real = git.bare();
-    let (delegates, input) = check(&mut git, command.into())?;
-    // Git starts itself for each submodule, and that one needs another copy.
-    if delegates || env::var_os(COPIES).is_some() && !command.is_empty() && !is("subtree") {
+    let start = check(&mut git, command.into())?;
+    // Git starts itself for each submodule, and that one needs another copy of the settings.
+    let has_copies = real::copies().is_some() && !command.is_empty() && !is("subtree");
+    if has_copies || !matches!(start, Start::Plain(_)) {
         git.keep_front_first(&mut real);
     }
-    if let Some(input) = input {
-        real.stdin(input);
+    real.args(words);
+    match start {
+        Start::Watched(edits) => return watch(&git, real, &edits),
+        Start::Plain(Some(input)) => _ = real.stdin(input),
+        Start::Plain(None) | Start::Delegating => {}
     }
-    Err(real.args(words).exec()).context("cannot run git")
+    Err(real.exec()).context("cannot run git")
 }
 
-/// Fails if `command` cannot be whole. Returns whether the git commands that it starts need checks of
-/// their own, and its standard input if that has been read.
-fn check(git: &mut Git, mut command: Vec<OsString>) -> Result<(bool, Option<File>)> {
+fn watch(git: &Git, mut commit: Command, edits: &Edits) -> Result<ExitCode> {
+    let status = commit.status().context("cannot run git")?;
+    let restored = edits.restore(git, status.success()).with_context(|| {
+        format!("the hook has lost edits; `git restore -s {} FILE` brings one back", edits.id())
+    })?;
+    if !restored.is_empty() {
+        eprintln!(
+            "fs-agent: the hook set edits aside, and stopped at an edited file that this run cannot \
+             write. The edits to these files have been put back:\n{}",
+            listed(restored.iter().map(quoted)).trim_end()
+        );
+    }
+    Ok(launch::pass_on(status))
+}
+
+/// Fails if `command` cannot be whole.
+fn check(git: &mut Git, mut command: Vec<OsString>) -> Result<Start> {
     for _ in 0..ALIASES_MAX {
         let Some(name) = command.first().and_then(|name| name.to_str()) else { break };
-        if PLAIN.contains(&name) || DELEGATING.contains(&name) {
-            return Ok((DELEGATING.contains(&name), None));
-        }
-        if let Some((_, valued)) = COMMANDS.iter().find(|(known, _)| *known == name) {
+        if PLAIN.contains(&name) {
+            break;
+        } else if DELEGATING.contains(&name) {
+            let edits = (name == "commit").then(|| edits_at_risk(git)).flatten();
+            return Ok(edits.map_or(Start::Delegating, Start::Watched));
+        } else if let Some((_, valued)) = COMMANDS.iter().find(|(known, _)| *known == name) {
             let mut forecast = Forecast::new(git, &command[1..], valued);
             let files = forecast.files(name).context("cannot read the command's input")?;
-            ensure_writable(git, name, files)?;
-            return Ok((false, forecast.rewound_input()?));
+            if let Some(list) = unwritable(git, files) {
+                bail!(
+                    "`git {name}` was not started, because it would have to change files that this \
+                     run cannot write:\n{list}{}, or ask the user to run the command outside the run",
+                    advice(name)
+                );
+            }
+            return Ok(Start::Plain(forecast.rewound_input()?));
         }
         let Some(alias) = git.line(&["config", &format!("alias.{name}")], &[]) else { break };
         if alias.as_bytes().starts_with(b"!") {
-            return Ok((true, None));
+            return Ok(Start::Delegating);
         }
         let unquoted = |word: &[u8]| as_path(word.trim_with(|it| "\"'".contains(it))).into();
         let expanded: Vec<OsString> = alias.as_bytes().fields().map(unquoted).collect();
@@ -93,16 +132,23 @@ fn check(git: &mut Git, mut command: Vec<OsString>) -> Result<(bool, Option<File
         git.options.extend_from_slice(options);
         command.splice(..1, rest.iter().cloned());
     }
-    Ok((false, None))
+    Ok(Start::Plain(None))
 }
 
-fn ensure_writable(git: &Git, command: &str, mut files: Vec<BString>) -> Result<()> {
-    if files.is_empty() {
-        return Ok(());
-    }
-    let Some(top) = git.line(&["rev-parse", "--show-toplevel"], &[]) else { return Ok(()) };
+/// The uncommitted edits, if there is a hook and one of them is to a file that cannot be written.
+fn edits_at_risk(git: &Git) -> Option<Edits> {
+    let hook = git.line(&["rev-parse", "--git-path", "hooks/pre-commit"], &[])?;
+    git.folder().join(hook).metadata().ok()?;
+    unwritable(git, [git.staged(&[]), git.edited(None, &[])].concat())?;
+    Edits::record(git)
+}
+
+/// A list of those `files` that the run cannot write, each with the rule, if there are any.
+fn unwritable(git: &Git, mut files: Vec<BString>) -> Option<String> {
+    files.first()?;
+    let top = git.line(&["rev-parse", "--show-toplevel"], &[])?;
     let runs = enclosing().unwrap_or_else(|error| {
-        eprintln!("fs-agent: `git {command}` is not checked first: {error}");
+        eprintln!("fs-agent: this git command is not checked first: {error}");
         Vec::new()
     });
     let runs = runs.into_iter().filter_map(|run| {
@@ -119,21 +165,19 @@ fn ensure_writable(git: &Git, command: &str, mut files: Vec<BString>) -> Result<
         })
     };
     let refused: Vec<_> = files.iter().filter_map(|it| Some((it, refusal(it)?))).collect();
-    if refused.is_empty() {
-        return Ok(());
+    let lines = refused.iter().map(|(file, (run, place))| {
+        format!("{}: {}", quoted(file), run.explain(Operation::Write, place))
+    });
+    (!refused.is_empty()).then(|| listed(lines))
+}
+
+fn listed(lines: impl ExactSizeIterator<Item = impl Display>) -> String {
+    let (mut list, more) = (String::new(), lines.len().saturating_sub(LISTED_MAX));
+    lines.take(LISTED_MAX).for_each(|line| _ = writeln!(list, "  {line}"));
+    if more > 0 {
+        _ = writeln!(list, "  and {more} more");
     }
-    let mut list = String::new();
-    for (file, (run, place)) in refused.iter().take(LISTED_MAX) {
-        writeln!(list, "  {}: {}", quoted(file), run.explain(Operation::Write, place))?;
-    }
-    if refused.len() > LISTED_MAX {
-        writeln!(list, "  and {} more", refused.len() - LISTED_MAX)?;
-    }
-    bail!(
-        "`git {command}` was not started, because it would have to change files that this run \
-         cannot write:\n{list}{}, or ask the user to run the command outside the run",
-        advice(command)
-    )
+    list
 }
 
 fn advice(command: &str) -> &'static str {

@@ -9,6 +9,7 @@
 mod arguments;
 mod config;
 mod copies;
+mod edits;
 pub mod front;
 mod logs;
 mod passwords;

@@ -17,6 +17,8 @@ const EXEC_PATH: &str = "FS_AGENT_GIT_EXEC_PATH";
 const VALUED: [&str; 7] =
     ["-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env", "--attr-source"];
 
+const NAMES: [&str; 4] = ["--name-only", "-z", "--no-renames", "--ignore-submodules"];
+
 fn search_path() -> Vec<PathBuf> {
     env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect()
 }
@@ -28,6 +30,11 @@ fn is_front_folder(folder: &Path) -> bool {
 /// The front's folder, if it is on `PATH`.
 pub(super) fn front_folder() -> Option<PathBuf> {
     search_path().into_iter().find(|folder| is_front_folder(folder))
+}
+
+/// The folder with the copies of closed settings, if git has to be led to them.
+pub(super) fn copies() -> Option<PathBuf> {
+    env::var_os(COPIES).map(PathBuf::from)
 }
 
 /// The first `git` on `PATH` that is not this program.
@@ -61,7 +68,7 @@ pub(super) struct Git {
 impl Git {
     /// `makes_repository` is for `init` and `clone`, which ignore the one that they start in.
     pub fn new(program: PathBuf, options: &[OsString], makes_repository: bool) -> Self {
-        let copies = env::var_os(COPIES).filter(|_| !makes_repository).map(PathBuf::from);
+        let copies = copies().filter(|_| !makes_repository);
         let copy = copies.and_then(|copies| Some(copies.join(digest(&git_folder(options)?))));
         Self { program, options: options.into(), copy: copy.filter(|copy| copy.exists()) }
     }
@@ -121,6 +128,33 @@ impl Git {
     pub fn names(&self, words: &[&str], more: &[&OsStr]) -> Vec<BString> {
         let said = self.output(words, more).unwrap_or_default();
         said.split_str("\0").filter(|name| !name.is_empty()).map(Into::into).collect()
+    }
+
+    pub fn differences(
+        &self,
+        words: &[&str],
+        sides: &[&OsStr],
+        paths: &[OsString],
+    ) -> Vec<BString> {
+        let paths = paths.iter().map(OsString::as_os_str);
+        let more: Vec<_> = sides.iter().copied().chain(["--".as_ref()]).chain(paths).collect();
+        self.names(&[words, &NAMES].concat(), &more)
+    }
+
+    pub fn between(&self, from: &OsStr, to: &OsStr) -> Vec<BString> {
+        self.differences(&["diff-tree", "-r"], &[from, to], &[])
+    }
+
+    /// The files that differ from `tree`, or from the index.
+    pub fn edited(&self, tree: Option<&OsStr>, paths: &[OsString]) -> Vec<BString> {
+        // Otherwise a file counts whose times alone have changed.
+        self.output(&["update-index", "-q", "--unmerged", "--refresh"], &[]);
+        let command = if tree.is_some() { "diff-index" } else { "diff-files" };
+        self.differences(&[command], tree.as_slice(), paths)
+    }
+
+    pub fn staged(&self, paths: &[OsString]) -> Vec<BString> {
+        self.differences(&["diff-index", "--cached"], &["HEAD".as_ref()], paths)
     }
 
     /// The folder that paths on the command line start from.

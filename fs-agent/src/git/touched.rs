@@ -36,7 +36,6 @@ pub(super) const COMMANDS: [(&str, &str); 15] = [
     ("read-tree", "--prefix --index-output"),
     ("checkout-index", "--prefix --stage"),
 ];
-const NAMES: [&str; 4] = ["--name-only", "-z", "--no-renames", "--ignore-submodules"];
 
 /// One command that is about to run.
 pub(super) struct Forecast<'a> {
@@ -66,9 +65,9 @@ impl<'a> Forecast<'a> {
         let has_steps = matches!(command, "merge" | "rebase" | "cherry-pick" | "revert" | "am");
         Ok(match command {
             _ if has("-h --help") => Vec::new(),
-            "rebase" if has("--abort") => self.edited(Some(os("ORIG_HEAD")), &[]),
-            "rebase" if has("--skip") => self.edited(Some(os("HEAD")), &[]),
-            _ if has_steps && has("--abort --skip") => self.staged(&[]),
+            "rebase" if has("--abort") => self.git.edited(Some(os("ORIG_HEAD")), &[]),
+            "rebase" if has("--skip") => self.git.edited(Some(os("HEAD")), &[]),
+            _ if has_steps && has("--abort --skip") => self.git.staged(&[]),
             // All steps were checked before the first.
             _ if has_steps
                 && has("--continue --quit --edit-todo --show-current-patch --resolved") =>
@@ -82,7 +81,7 @@ impl<'a> Forecast<'a> {
                 let head = has("-S --staged").then_some(os("HEAD"));
                 let (source, paths) =
                     (self.arguments.value("-s --source").or(head), self.paths(0)?);
-                if paths.is_empty() { Vec::new() } else { self.edited(source, &paths) }
+                if paths.is_empty() { Vec::new() } else { self.git.edited(source, &paths) }
             }
             "reset" => self.reset(),
             "merge" => self.merge(),
@@ -103,14 +102,14 @@ impl<'a> Forecast<'a> {
             }
             "read-tree" if has("-u") && !has("-n --dry-run --prefix") => {
                 match self.arguments.operands[..] {
-                    [tree] => self.edited(Some(tree), &[]),
-                    [from, .., to] => self.between(from, to),
+                    [tree] => self.git.edited(Some(tree), &[]),
+                    [from, .., to] => self.git.between(from, to),
                     [] => Vec::new(),
                 }
             }
             "checkout-index" if has("-f --force") && !has("--prefix --temp --stdin") => {
                 let paths = self.paths(0)?;
-                self.edited(None, &paths)
+                self.git.edited(None, &paths)
             }
             _ => Vec::new(),
         })
@@ -130,28 +129,6 @@ impl<'a> Forecast<'a> {
         })
     }
 
-    fn differences(&self, words: &[&str], sides: &[&OsStr], paths: &[OsString]) -> Files {
-        let paths = paths.iter().map(OsString::as_os_str);
-        let more: Vec<_> = sides.iter().copied().chain([os("--")]).chain(paths).collect();
-        self.git.names(&[words, &NAMES].concat(), &more)
-    }
-
-    fn between(&self, from: &OsStr, to: &OsStr) -> Files {
-        self.differences(&["diff-tree", "-r"], &[from, to], &[])
-    }
-
-    /// The files that differ from `tree`, or from the index.
-    fn edited(&self, tree: Option<&OsStr>, paths: &[OsString]) -> Files {
-        // Otherwise a file counts whose times alone have changed.
-        self.git.output(&["update-index", "-q", "--unmerged", "--refresh"], &[]);
-        let command = if tree.is_some() { "diff-index" } else { "diff-files" };
-        self.differences(&[command], tree.as_slice(), paths)
-    }
-
-    fn staged(&self, paths: &[OsString]) -> Files {
-        self.differences(&["diff-index", "--cached"], &[os("HEAD")], paths)
-    }
-
     fn listed(&self, options: &[&str], paths: &[OsString]) -> Files {
         let paths: Vec<_> = paths.iter().map(OsString::as_os_str).collect();
         self.git.names(&[&["ls-files", "-z", "--full-name"], options, &["--"]].concat(), &paths)
@@ -165,7 +142,7 @@ impl<'a> Forecast<'a> {
         let parent = self.arguments.has("-m --mainline").then_some("--diff-merges=first-parent");
         let mut words = vec!["log", "--format=", "--no-relative", "--no-show-signature", option];
         words.extend(parent);
-        if commits.is_empty() { Vec::new() } else { self.differences(&words, commits, &[]) }
+        if commits.is_empty() { Vec::new() } else { self.git.differences(&words, commits, &[]) }
     }
 
     /// The paths that the command is limited to, from the operand `first` on or from a file.
@@ -209,7 +186,7 @@ impl<'a> Forecast<'a> {
         if paths.is_empty() && !self.arguments.has("-p --patch") {
             return Ok(self.switch(false));
         }
-        let mut files = self.edited(tree, &paths);
+        let mut files = self.git.edited(tree, &paths);
         if let Some(tree) = tree.filter(|_| !self.arguments.has("--no-overlay")) {
             let held: FxHashSet<_> = self.in_tree(tree).into_iter().collect();
             files.retain(|file| held.contains(file));
@@ -227,7 +204,7 @@ impl<'a> Forecast<'a> {
         }
         let Some(target) = self.branch(name.unwrap_or(&os("HEAD"))) else { return Vec::new() };
         if self.arguments.has(forces) || self.arguments.has("-m --merge") {
-            self.edited(Some(&target), &[])
+            self.git.edited(Some(&target), &[])
         } else {
             self.moving_to(&target)
         }
@@ -235,7 +212,7 @@ impl<'a> Forecast<'a> {
 
     fn moving_to(&self, target: &OsStr) -> Files {
         match self.commit(os("HEAD")) {
-            Some(head) => self.between(&head, target),
+            Some(head) => self.git.between(&head, target),
             None => self.in_tree(target),
         }
     }
@@ -243,9 +220,9 @@ impl<'a> Forecast<'a> {
     fn reset(&self) -> Files {
         let target = self.arguments.operands.first().copied().unwrap_or(os("HEAD"));
         if self.arguments.has("--hard") {
-            self.edited(Some(target), &[])
+            self.git.edited(Some(target), &[])
         } else if self.arguments.has("--merge") {
-            self.differences(&["diff-index", "--cached"], &[target], &[])
+            self.git.differences(&["diff-index", "--cached"], &[target], &[])
         } else if self.arguments.has("--keep") {
             self.moving_to(target)
         } else {
@@ -259,7 +236,7 @@ impl<'a> Forecast<'a> {
             || self.git.line(&["config", "--bool", setting], &[]).is_some_and(|it| it == "true");
         let does =
             self.arguments.has("--autostash") || !self.arguments.has("--no-autostash") && is_set();
-        if does { self.edited(Some(os("HEAD")), &[]) } else { Vec::new() }
+        if does { self.git.edited(Some(os("HEAD")), &[]) } else { Vec::new() }
     }
 
     fn merge(&self) -> Files {
@@ -272,7 +249,7 @@ impl<'a> Forecast<'a> {
         for theirs in names.filter_map(|name| self.commit(name)) {
             let mut different = self.moving_to(&theirs);
             if let Some(base) = self.git.line(&["merge-base", "HEAD"], &[&theirs]) {
-                let changed: FxHashSet<_> = self.between(&base, &theirs).into_iter().collect();
+                let changed: FxHashSet<_> = self.git.between(&base, &theirs).into_iter().collect();
                 different.retain(|file| changed.contains(file));
             } else {
                 let held: FxHashSet<_> = self.in_tree(&theirs).into_iter().collect();
@@ -322,9 +299,9 @@ impl<'a> Forecast<'a> {
             b"branch" => return Ok(self.stashed(2, true)),
             _ => return Ok(Vec::new()),
         };
-        let mut files = self.staged(&paths);
+        let mut files = self.git.staged(&paths);
         if !self.arguments.has("-S --staged") {
-            files.extend(self.edited(None, &paths));
+            files.extend(self.git.edited(None, &paths));
         }
         if self.arguments.has("-a --all") {
             files.extend(self.listed(&["--others"], &whole_tree_or(paths)));
@@ -340,7 +317,7 @@ impl<'a> Forecast<'a> {
         let is_number = name.as_bytes().iter().all(u8::is_ascii_digit);
         let stash = if is_number { joined(&[os("stash@{"), name, os("}")]) } else { name.into() };
         let parent = |number| joined(&[&stash, os(number)]);
-        let mut files = self.between(&parent("^1"), &stash);
+        let mut files = self.git.between(&parent("^1"), &stash);
         files.extend(self.in_tree(&parent("^3")));
         if with_base {
             files.extend(self.moving_to(&parent("^1")));

@@ -99,3 +99,19 @@ fn a_hook_that_sets_edits_aside_loses_none() {
     assert_eq!(run(&project, "git add ci/job; git commit -qm next"), (true, String::new()));
     assert_eq!(project.sh("git status -s; cat z"), " M z\nzx\n");
 }
+
+#[test]
+fn edits_that_a_hook_loses_with_the_real_git_are_put_back() {
+    for (hook, stage) in [("checkout -- .", "a"), ("reset --hard", "a ci new")] {
+        let project = project(&format!(
+            "printf '#!/bin/sh\\n/usr/bin/git {hook}; echo fixed >>a; exit 1' >.git/hooks/pre-commit
+             chmod +x .git/hooks/pre-commit; echo x | tee -a a z new >>ci/job; git add {stage}"
+        ));
+        let state = "git status -s -- ci new z; cat ci/job new z";
+        let before = project.sh(state);
+        let (passed, said) = run(&project, "cd ci; git commit -qm next");
+        assert!(!passed && said.contains("have been put back:\n"), "{said}");
+        assert_eq!(project.sh(state), before);
+        assert!(project.sh("cat a").ends_with("fixed\n"), "the hook's own change stays");
+    }
+}
