@@ -35,8 +35,17 @@ impl Rights {
     pub const FOLLOW: Self = Self(1 << 5);
     /// Connect to a socket here that someone outside the run has bound.
     pub const CONNECT: Self = Self(1 << 6);
+    /// Read a file here that is private to its owner, though the run did not make it.
+    pub const READ_PRIVATE: Self = Self(1 << 7);
+    /// Change or remove such a file.
+    pub const CHANGE_PRIVATE: Self = Self(1 << 8);
+    /// Change or remove a file here that the run did not make.
+    pub const CHANGE_EXISTING: Self = Self(1 << 9);
+    /// The last three. Each only lifts a rule of [`crate::ownership`], and allows nothing by itself.
+    pub const OWNERSHIP: Self =
+        Self::READ_PRIVATE.with(Self::CHANGE_PRIVATE).with(Self::CHANGE_EXISTING);
     /// Every right.
-    pub const ALL: Self = Self((1 << 7) - 1);
+    pub const ALL: Self = Self((1 << 10) - 1);
 
     /// Whether every right of `other` is among these.
     #[inline]

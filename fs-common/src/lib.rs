@@ -11,6 +11,7 @@ pub mod automaton;
 pub mod fields;
 pub mod ioctl;
 pub mod maps;
+pub mod ownership;
 pub mod record;
 pub mod rules;
 

@@ -25,6 +25,12 @@ pub const ANCHORS: u32 = 1 << 19;
 pub const FOLDERS: usize = 1 << 14;
 /// The size of the ring buffer.
 pub const RING_BYTES: u32 = 1 << 24;
+/// The files of all runs together that can be remembered as a run's own.
+pub const MADE_FILES: u32 = 1 << 17;
+
+/// In [`Shared::words`], the bit of each of these rights is set where the right is missing. A table
+/// that leaves them all clear makes no use of [`crate::ownership`].
+pub const INVERTED_RIGHTS: Rights = Rights::OWNERSHIP;
 
 /// An inode as the kernel sees it; `stat` differs on btrfs and overlayfs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]

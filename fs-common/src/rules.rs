@@ -131,6 +131,12 @@ vocabulary! {
         Unreadable = "unreadable",
         /// A container was about to start without the workspace, or with an unknown mount in it.
         OtherWorkspace = "other_workspace",
+        /// The file, or a folder above it, is private to its owner, and the run did not make it.
+        Private = "private",
+        /// The file has other names that the run did not make, and would change under those too.
+        HardLink = "hard_link",
+        /// The file is in git's object store, and the run did not make it.
+        GitObject = "git_object",
     }
 }
 

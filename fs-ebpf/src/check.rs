@@ -6,10 +6,10 @@ use fs_common::rules::Operation;
 
 use crate::judge::judge;
 use crate::kernel::{Dentry, Direct, File, Task};
-use crate::near;
 use crate::report::{self, Outcome};
 use crate::request::Request;
 use crate::runs::Run;
+use crate::{near, ownership};
 
 /// An open.
 #[inline(always)]
@@ -25,6 +25,9 @@ pub fn open(file: File) -> i32 {
     }
     if settles(run, operation, dentry, &mut request) {
         return 0;
+    }
+    if file.is_new() {
+        ownership::opened_new(request.dentries[0], run);
     }
     describe_open(file, &mut request);
     judge(&mut request, run)
@@ -73,6 +76,8 @@ pub fn pair(operation: Operation, source: Dentry<Direct>, target: Dentry<Direct>
         && near::locate(run, source, &mut request.found[0])
         && near::locate(run, target, &mut request.found[1])
         && request.found[0].judge_pair(operation, source.kind(), &request.found[1]).is_ok()
+        && ownership::is_plain(operation, source, &request.found[0])
+        && ownership::is_plain_target(request.dentries[1], &request.found[1])
         && completes(run, source, target, &request)
     {
         return 0;
@@ -122,7 +127,8 @@ fn settles(run: Run, operation: Operation, dentry: Dentry<Direct>, request: &mut
     if request.found[0].judge(operation).is_err() {
         return request.found[0].is_inner_access();
     }
-    !operation.is_change() || completes(run, dentry, dentry, request)
+    ownership::is_plain(operation, dentry, &request.found[0])
+        && (!operation.is_change() || completes(run, dentry, dentry, request))
 }
 
 /// Records an allowed change if it is in the workspace. `false` leaves it to the full judgement.

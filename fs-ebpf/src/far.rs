@@ -210,8 +210,11 @@ global! {
         *found = match walk.outcome {
             ARRIVED => {
                 let (automaton, anchor) = (memory.automaton(walk.anchor.classes), &walk.anchor);
-                let found = Found::at(automaton, anchor, walk.depth);
-                if walk.ignores_case == 0 { found } else { found.with_fault(Reason::CaseInsensitive) }
+                let mut found = Found::at(automaton, anchor, walk.depth);
+                if walk.ignores_case != 0 {
+                    found.set_fault(Reason::CaseInsensitive);
+                }
+                found
             }
             ADRIFT => Found::adrift(memory.scope(walk.slot.into()), walk.folder),
             code => Found::fault(Reason::from_code(code).unwrap_or(Reason::Unreadable)),

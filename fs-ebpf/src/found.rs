@@ -9,7 +9,7 @@ use crate::kernel::{Dentry, Reader, Task};
 use crate::maps::{self, Automaton};
 
 const NO_FAULT: u8 = u8::MAX;
-const _: () = assert!(Rights::ALL.0 <= u8::MAX as u32);
+const _: () = assert!(Rights::ALL.0 <= u16::MAX as u32);
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -20,16 +20,16 @@ pub struct Found {
     pub area: Area,
     /// The number of names below the anchor.
     pub depth: u16,
-    rights: u8,
+    rights: u16,
     /// The [`Reason`] why it cannot be judged, if it cannot.
     fault: u8,
-    padding: u16,
+    padding: u8,
 }
 
 impl Found {
     /// Something with no path, which the policy leaves alone.
     pub const OPEN: Self = Self {
-        rights: Rights::ALL.0 as u8,
+        rights: Rights::ALL.0 as u16,
         beneath: State(u32::MAX),
         anchor: NO_PATH,
         area: Area::OUTSIDE,
@@ -61,7 +61,7 @@ impl Found {
     #[inline(always)]
     pub fn at(automaton: Automaton, anchor: &Anchor, depth: u16) -> Self {
         Self {
-            rights: automaton.rights(anchor.state).0 as u8,
+            rights: automaton.rights(anchor.state).0 as u16,
             beneath: automaton.beneath(anchor.state),
             anchor: anchor.name,
             area: anchor.area,
@@ -87,10 +87,21 @@ impl Found {
         }
     }
 
-    /// The same path, refused for `reason`.
+    /// Refuses the path for `reason`.
     #[inline(always)]
-    pub fn with_fault(self, reason: Reason) -> Self {
-        Self { fault: reason as u8, ..self }
+    pub fn set_fault(&mut self, reason: Reason) {
+        self.fault = reason as u8;
+    }
+
+    /// Whether it is named from an anchor, and can be judged.
+    #[inline(always)]
+    pub fn has_path(&self) -> bool {
+        self.fault == NO_FAULT && self.anchor != NO_PATH
+    }
+
+    #[inline(always)]
+    pub fn rights(&self) -> Rights {
+        Rights(self.rights.into())
     }
 
     /// Whether overlayfs is reaching its own layers for an access that was judged already.
@@ -105,7 +116,7 @@ impl Found {
             return Err((Reason::from_code(self.fault).unwrap_or(Reason::Unreadable), side));
         }
         let anchor = self.depth == 0 && self.anchor != NO_PATH;
-        Ok(Standing { rights: Rights(self.rights.into()), beneath: self.beneath, anchor })
+        Ok(Standing { rights: self.rights(), beneath: self.beneath, anchor })
     }
 
     /// Whether one who has this pseudo-terminal open already may open it again.

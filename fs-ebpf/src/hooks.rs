@@ -7,10 +7,10 @@ use fs_common::ioctl;
 use fs_common::rules::{Kind, Operation};
 
 use crate::kernel::{
-    Attributes, Dentry, Direct, File, Mount, Path, Sock, Task, argument, nullable_argument,
+    Attributes, Dentry, Direct, File, Inode, Mount, Path, Sock, Task, argument, nullable_argument,
 };
 use crate::request::Request;
-use crate::{check, folders, pivot};
+use crate::{check, folders, ownership, pivot};
 
 /// Whether `inode_setattr` has an idmap before its other arguments, as it does from Linux 6.9.
 #[unsafe(no_mangle)]
@@ -60,6 +60,10 @@ hooks! {
             folders::forget_all();
         }
         check::pair(Operation::Rename, dentry::<1>(hook), dentry::<3>(hook))
+    };
+    d_instantiate(hook) => {
+        ownership::instantiate(dentry::<0>(hook), || Inode(nullable_argument::<1>(hook)));
+        0
     };
     inode_rmdir(_) => {
         folders::forget_all();

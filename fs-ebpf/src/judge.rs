@@ -11,7 +11,7 @@ use crate::report::{self, Outcome};
 use crate::request::Request;
 use crate::runs::Run;
 use crate::verifier::{global, opaque};
-use crate::{far, terminals};
+use crate::{far, ownership, terminals};
 
 /// The hook's result, for a task whose outermost run is `first`.
 #[inline(always)]
@@ -31,6 +31,7 @@ global! {
         let mut round = Round { run: first, first, errnos: 0, announce: Run(first).next().is_none().into() };
         for _ in 0..opaque(2 * LEVELS as usize) {
             far::locate(request, round.run);
+            ownership::examine(request, round.run);
             if conclude(request, &raw mut round) == 0 {
                 return if round.errnos & !EXDEV == 0 { round.errnos } else { EACCES };
             }

@@ -19,6 +19,7 @@ mod kernel;
 mod maps;
 mod name;
 mod near;
+mod ownership;
 mod pivot;
 mod report;
 mod request;

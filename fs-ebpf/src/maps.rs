@@ -6,10 +6,10 @@ use core::ptr::NonNull;
 
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, RingBuf};
-use fs_common::automaton::Table;
+use aya_ebpf::maps::{Array, HashMap, LruHashMap, RingBuf};
+use fs_common::automaton::{Rights, State, Table};
 use fs_common::maps::{
-    self, Anchor, AnchorKey, BtrfsOffsets, CgroupPath, Identity, Remembered, Scope, Shared,
+    self, Anchor, AnchorKey, BtrfsOffsets, CgroupPath, Identity, InodeId, Remembered, Scope, Shared,
 };
 
 use crate::verifier::opaque;
@@ -31,6 +31,35 @@ pub static PATHS: HashMap<CgroupPath, u32> =
 
 #[map]
 pub static RECORDS: RingBuf = RingBuf::with_byte_size(maps::RING_BYTES, 0);
+
+/// A file, and a run that counts it as its own.
+#[repr(C)]
+pub struct Made {
+    pub inode: InodeId,
+    pub serial: u64,
+}
+
+/// When it is full, the run loses the file that has gone unused the longest.
+#[map]
+pub static MADE: LruHashMap<Made, u8> = LruHashMap::with_max_entries(maps::MADE_FILES, 0);
+
+/// An entry of the next two maps matters only until its system call ends.
+const CALLS: u32 = 1 << 14;
+
+/// The dentries at which a run is about to make a file that must be remembered.
+#[map]
+pub static CREATING: LruHashMap<u64, u8> = LruHashMap::with_max_entries(CALLS, 0);
+
+/// The dentries of hard links that a run is about to remove, and which files they stand for.
+#[map]
+pub static REMOVING: LruHashMap<u64, u64> = LruHashMap::with_max_entries(CALLS, 0);
+
+/// The value for `key`, unless it has been pushed out.
+#[inline(always)]
+pub fn get_recent(map: &LruHashMap<u64, u64>, key: u64) -> Option<u64> {
+    // SAFETY: an entry that is reused meanwhile still holds a number.
+    unsafe { map.get(key) }.copied()
+}
 
 /// The value for `key`.
 #[inline(always)]
@@ -204,6 +233,11 @@ impl Table for Automaton {
             asm!("{0} += {1}", "{0} = *(u32 *)({0} + 0)", inout(reg) value, in(reg) self.words, options(readonly, nostack, pure));
         }
         value as u32
+    }
+
+    #[inline(always)]
+    fn rights(&self, state: State) -> Rights {
+        Rights(self.word(state.0) ^ maps::INVERTED_RIGHTS.0)
     }
 
     #[inline(always)]

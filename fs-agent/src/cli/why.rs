@@ -52,7 +52,11 @@ fn advice(refusal: &Event) -> &'static str {
         (_, Some("policy"), Some("protect")) => {
             "The path is read-only on purpose. Ask the user to make this change."
         }
-        (_, Some("policy" | "foreign_socket"), _) => {
+        (_, Some("hard_link"), _) => {
+            "Write a new file and rename it over this one, as sed -i does."
+        }
+        (_, Some("git_object"), _) => "Commits are kept on purpose. Leave git gc to the user.",
+        (_, Some("policy" | "foreign_socket" | "private"), _) => {
             "Nothing grants this. The user can add a grant for the next run."
         }
         _ => "No rule can allow this, so trying again will not help.",

@@ -17,6 +17,13 @@ pub(super) const GRANTS: &[(Access, &[&str])] = &[
 
 pub(super) const TEMPORARY: &[&str] = &["/tmp", "/var/tmp", "/dev/shm", "/dev/mqueue", "$TMPDIR"];
 
+/// Whether an entry of [`GRANTS`] holds other programs' files, of which the private ones stay
+/// closed. In `/proc` a process's own entries are private, and a message queue is made with no path.
+pub(super) fn is_shared(entry: &str) -> bool {
+    (TEMPORARY.contains(&entry) || SYSTEM.contains(&entry))
+        && !matches!(entry, "/proc" | "/dev/mqueue")
+}
+
 #[rustfmt::skip]
 const SYSTEM: &[&str] = &[
     "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/proc", "/sys",

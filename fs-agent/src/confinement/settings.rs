@@ -19,7 +19,10 @@ impl Terms {
     pub fn allow_read(&mut self, place: &Place) {
         let (Place::Host(path), Some(grants)) = (place, self.hosts.last_mut()) else { return };
         let pattern = paths::literal(place).subtree();
-        let closed = self.clauses.iter_mut().filter(|it| it.effect == Effect::Close);
+        let closed = self
+            .clauses
+            .iter_mut()
+            .filter(|it| matches!(it.effect, Effect::Close | Effect::ClosePrivate));
         for clause in closed.filter(|it| it.pattern.is_absolute() && it.pattern.covers(path)) {
             clause.except.push(pattern.clone());
         }

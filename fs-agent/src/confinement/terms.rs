@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::caches::Caches;
 use super::links::{Links, Route};
-use super::{List, Survey, TaskId, User, Worktree, host, paths};
+use super::temporary::Temporary;
+use super::{List, Survey, TaskId, User, Worktree, host, object_stores, paths};
 use crate::layout::{Layout, Place};
 use crate::policy::rulebook::{Bar, PROTECT, USE};
 use crate::policy::{Pattern, Policy, Rule, Source};
@@ -97,6 +98,12 @@ pub(super) enum Effect {
     Pin,
     /// Takes all but following links, and has no effect on its parents.
     Lost,
+    /// Closes what is private to its owner, unless the run made it.
+    ClosePrivate,
+    /// Keeps the same from being changed.
+    SealPrivate,
+    /// Lets files be added, but not changed or removed unless the run made them.
+    AddOnly,
 }
 
 /// A bar that is not in the policy as it stands here.
@@ -130,8 +137,12 @@ impl Clause {
             Effect::Lost => Rights::ALL.without(Rights::FOLLOW),
             Effect::Protect | Effect::Seal => PROTECT,
             Effect::Pin => Rights::NONE,
+            Effect::ClosePrivate => Rights::READ_PRIVATE.with(Rights::CHANGE_PRIVATE),
+            Effect::SealPrivate => Rights::CHANGE_PRIVATE,
+            Effect::AddOnly => Rights::CHANGE_EXISTING,
         };
-        let pins_parents = self.effect != Effect::Lost;
+        let pins_parents =
+            !matches!(self.effect, Effect::Lost | Effect::ClosePrivate | Effect::SealPrivate);
         Bar { removes, pins_parents, pattern: &self.pattern, except: &self.except }
     }
 
@@ -145,7 +156,7 @@ impl Clause {
             Effect::Deny => List::Deny,
             Effect::Protect => List::Protect,
             Effect::HostDeny => List::HostDeny,
-            Effect::Close | Effect::Seal | Effect::Pin | Effect::Lost => List::Host,
+            _ => List::Host,
         }
     }
 
@@ -186,6 +197,8 @@ pub struct Terms {
     pub(super) worktrees: Vec<Worktree>,
     #[serde(skip)]
     caches: Option<Caches>,
+    #[serde(skip)]
+    temporary: Option<Temporary>,
 }
 
 impl Terms {
@@ -214,8 +227,9 @@ impl Terms {
         layout: &Layout,
         mut survey: Survey,
     ) -> Result<Self, TermsError> {
-        let clauses = linked(&policy, paths::workspace(layout), layout, &mut survey.links)?;
-        let host::Rules { grants, clauses, caches } =
+        let mut clauses = linked(&policy, paths::workspace(layout), layout, &mut survey.links)?;
+        clauses.extend(object_stores::clauses(layout, &mut survey.links)?);
+        let host::Rules { grants, clauses, caches, temporary } =
             host::rules(policy.host(), clauses, layout, survey)?;
         Ok(Self {
             policy,
@@ -223,6 +237,7 @@ impl Terms {
             hosts: vec![grants],
             worktrees: Vec::new(),
             caches: Some(caches),
+            temporary,
         })
     }
 
@@ -238,8 +253,16 @@ impl Terms {
     ) -> Result<Self, TermsError> {
         let mut links = Links::new(Some(root));
         let mut clauses = linked(&policy, paths::workspace(layout), layout, &mut links)?;
+        clauses.extend(object_stores::clauses(layout, &mut links)?);
         clauses.extend(host::denied(policy.host(), None, layout, &mut links)?);
-        Ok(Self { policy, clauses, hosts: Vec::new(), worktrees: Vec::new(), caches: None })
+        Ok(Self {
+            policy,
+            clauses,
+            hosts: Vec::new(),
+            worktrees: Vec::new(),
+            caches: None,
+            temporary: None,
+        })
     }
 
     /// These terms with those of `child`, in the same workspace, laid over them. Only what both
@@ -357,7 +380,8 @@ impl Terms {
 
     /// The patterns that take rights away outside the workspace, each after those rights.
     pub fn barred_outside(&self) -> impl Iterator<Item = (Rights, &Pattern)> {
-        let bars = self.clauses.iter().map(Clause::bar).filter(|bar| bar.removes != Rights::NONE);
+        let bars =
+            self.clauses.iter().map(Clause::bar).filter(|bar| bar.removes.contains(Rights::WRITE));
         bars.filter(|bar| bar.pattern.is_absolute()).map(|bar| (bar.removes, bar.pattern))
     }
 
@@ -371,10 +395,11 @@ impl Terms {
         bars.into_iter().find(irregular).or_else(|| grants.find(irregular))
     }
 
-    /// Makes the run's private package caches ready, and returns the variables that lead to them.
-    /// Terms that were deserialised have none.
+    /// Makes the run's private package caches and its temporary folder ready, and returns the
+    /// variables that lead to them. Terms that were deserialised have none.
     pub fn environment(&self) -> Vec<(OsString, OsString)> {
-        self.caches.as_ref().map(Caches::prepare).unwrap_or_default()
+        let caches = self.caches.iter().flat_map(Caches::prepare);
+        caches.chain(self.temporary.iter().flat_map(Temporary::prepare)).collect()
     }
 }
 

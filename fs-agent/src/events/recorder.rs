@@ -173,6 +173,15 @@ fn in_words(reason: Reason) -> &'static str {
         Reason::OtherWorkspace => {
             "the container would not have the folders that were registered as its workspace"
         }
+        Reason::Private => {
+            "it, or a folder above it, is private to its owner, and the run did not make it"
+        }
+        Reason::HardLink => {
+            "it has other hard links, which would change too; replace the file instead"
+        }
+        Reason::GitObject => {
+            "a run can add to git's objects, but cannot change or remove those of others"
+        }
         Reason::Unreadable => "the path or the caller's arguments could not be read",
     }
 }

@@ -14,7 +14,7 @@ use std::time::Instant;
 use bstr::ByteSlice;
 use fs_common::rules::Operation;
 use rustc_hash::FxBuildHasher;
-use rustix::fs::{FileType, Mode, OFlags, RawDir, RenameFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir, RenameFlags};
 use rustix::io::{Errno, Result};
 
 use super::files::how;
@@ -167,7 +167,13 @@ fn sift_folder(proxy: Proxy, folder: &Found, mut wanted: Vec<Wanted>, allowed: &
         let found = key(entry.file_name().to_bytes());
         let from = wanted.partition_point(|&(name, ..)| name < found);
         for &(_, operation, index) in wanted[from..].iter().take_while(|it| it.0 == found) {
-            allowed[index] = entry.file_type().is_file()
+            let has_one_name = || {
+                let status =
+                    rustix::fs::statat(folder, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW);
+                status.is_ok_and(|status| status.st_nlink == 1)
+            };
+            allowed[index] = (entry.file_type().is_file()
+                && (!operation.is_change() || has_one_name()))
                 || (entry.file_type().is_dir() && operation == Operation::Read);
             missing = missing.saturating_sub(1);
         }

@@ -91,7 +91,11 @@ impl Proxy<'_> {
                 _ => Ok(()),
             }
         };
-        self.hear(operation, entry.folder.child(entry.bare())).enforce(sooner)?.carry_out(remove)
+        let ruling = self.hear(operation, &entry.folder.child(entry.bare())).enforce(sooner)?;
+        if !ruling.needs_origin {
+            return ruling.carry_out(remove);
+        }
+        ruling.carry_out(|| self.removing(&entry, remove))
     }
 
     /// Sets the size of a file.
@@ -101,7 +105,7 @@ impl Proxy<'_> {
             FileType::Directory => return Err(Errno::ISDIR),
             _ => return Err(Errno::INVAL),
         }
-        let ruling = self.hear(Operation::Truncate, file.subject());
+        let ruling = self.hear(Operation::Truncate, &file.subject());
         ruling
             .enforce(|| self.check_access(file, Access::WRITE_OK))?
             .carry_out(|| rustix::fs::ftruncate(self.resolver.reopen(file, OFlags::WRONLY)?, size))
@@ -115,7 +119,7 @@ impl Proxy<'_> {
         act: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         let subject = file.subject().with_contents(file.status.file_type.is_dir());
-        self.hear(operation, subject).enforce(|| check_mounted_writable(file))?.carry_out(act)
+        self.hear(operation, &subject).enforce(|| check_mounted_writable(file))?.carry_out(act)
     }
 
     fn make(
@@ -126,7 +130,11 @@ impl Proxy<'_> {
     ) -> Result<()> {
         // Most folders that tools ask for are there already, which spares looking up the umask.
         check_vacant(at, operation == Operation::Mkdir)?;
-        self.hear(operation, at.folder.child(at.bare())).enforce(|| Ok(()))?.carry_out(act)
+        let ruling = self.hear(operation, &at.folder.child(at.bare())).enforce(|| Ok(()))?;
+        if !ruling.needs_origin {
+            return ruling.carry_out(act);
+        }
+        ruling.carry_out(|| self.making(|| act().map(|()| self.remember_sole(at))))
     }
 }
 

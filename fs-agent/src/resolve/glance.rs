@@ -5,7 +5,8 @@ use fs_common::automaton::{Rights, State, Table};
 use fs_common::rules::Operation;
 use rustix::fs::Mode;
 
-use super::{Found, Proxy, casefold};
+use super::folder_set::parent;
+use super::{Found, Proxy};
 use crate::layout::Place;
 use crate::policy::Automaton;
 
@@ -18,9 +19,11 @@ pub struct Glance<'a>(Vec<(&'a Automaton, State)>);
 
 impl Glance<'_> {
     /// Whether every ward grants what `operation` needs on `name`. That is the whole verdict for
-    /// opening an existing file or folder, and says nothing about where a symlink leads.
+    /// opening an existing folder or a file with one name, and says nothing about where a symlink leads.
     pub fn grants(&self, operation: Operation, name: &[u8]) -> bool {
         let Some(needed) = operation.needs() else { return false };
+        let needed =
+            if operation.is_change() { needed.with(Rights::CHANGE_EXISTING) } else { needed };
         self.0.iter().all(|&(rules, at)| rules.rights(rules.descend(at, name)).contains(needed))
     }
 }
@@ -32,11 +35,12 @@ impl<'a> Proxy<'a> {
         let mut points = self.resolver.mounts.values().map(|mount| &mount.point);
         if folder.status.mode.contains(Mode::SVTX)
             || folder.in_procfs().is_some()
-            || points.any(|point| point.starts_with(path) && casefold::parent(point) == Some(path))
+            || points.any(|point| point.starts_with(path) && parent(point) == Some(path))
         {
             return None;
         }
-        let sights = self.look(folder.subject().with_contents(true), Rights::NONE);
+        let subject = folder.subject().with_contents(true);
+        let sights = self.look(&subject, Rights::NONE);
         let states = sights.map(|(ward, sight)| {
             let (Some(Place::Workspace(path)), Ok(_)) = (sight.place, sight.standing) else {
                 return None;

@@ -8,14 +8,17 @@ use std::sync::Arc;
 use bstr::BString;
 use fs_common::PATH_MAX;
 use fs_common::automaton::{Rights, State};
+use fs_common::ownership::needs_origin;
 use fs_common::rules::{self, Operation, Reason, Side, Standing};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
+use super::folder_set::{FolderSet, parent};
+use super::made::MadeFiles;
 use super::name::hold_exactly;
 use super::open::terminal_index;
 use super::{
-    ALLOWED, Found, HOLD, Identity, Manner, Name, Proxy, Resolver, Result, Status, casefold, number,
+    ALLOWED, Found, HOLD, Identity, Manner, Name, Proxy, Resolver, Result, Status, number,
 };
 use crate::confinement::Confinement;
 use crate::layout::{Layout, Mount, Place, below};
@@ -45,6 +48,9 @@ pub struct Ward {
     /// The link to it in `/proc/self/fd`, which is read for every verdict.
     link: OwnedFd,
     streams: Vec<Stream>,
+    pub(super) made: MadeFiles,
+    /// Folders that the run cannot move, and that neither are nor lie in a private one.
+    pub(super) public_folders: FolderSet,
 }
 
 /// A file that a run has open from its start.
@@ -83,7 +89,8 @@ impl Ward {
         let root = hold_exactly(resolver.root.as_fd(), workspace, OFlags::DIRECTORY)?;
         let flags = HOLD | OFlags::NOFOLLOW;
         let link = rustix::fs::openat(&resolver.descriptors, number(&root), flags, Mode::empty())?;
-        Ok(Self { confinement, layout, reach, root, link, streams: Vec::new() })
+        let (streams, made, public_folders) = Default::default();
+        Ok(Self { confinement, layout, reach, root, link, streams, made, public_folders })
     }
 
     /// Lets inherited streams be opened again, as `/dev/stdout` is, with the access that they have.
@@ -134,8 +141,17 @@ impl Ward {
     }
 }
 
+/// Where a name stands in the tree.
+#[derive(Clone, Copy)]
+pub(super) enum Position<'a> {
+    File(&'a Found<'a>),
+    /// A name in a folder, which need not exist.
+    Entry(&'a Found<'a>, &'a [u8]),
+}
+
 /// A name that is up for judgement.
 pub(super) struct Subject<'a> {
+    position: Position<'a>,
     name: std::borrow::Cow<'a, Name>,
     mount: Option<&'a Mount>,
     /// Whether the name is a folder whose own case rule matters too.
@@ -152,13 +168,14 @@ impl Subject<'_> {
 impl Found<'_> {
     pub(super) fn subject(&self) -> Subject<'_> {
         let name = std::borrow::Cow::Borrowed(&self.name);
-        Subject { name, mount: self.mount, with_contents: false }
+        Subject { position: Position::File(self), name, mount: self.mount, with_contents: false }
     }
 
     /// The name `name` inside this folder.
-    pub(super) fn child(&self, name: &[u8]) -> Subject<'_> {
-        let name = std::borrow::Cow::Owned(self.name.join(name));
-        Subject { name, mount: self.mount, with_contents: false }
+    pub(super) fn child<'a>(&'a self, name: &'a [u8]) -> Subject<'a> {
+        let (position, name) =
+            (Position::Entry(self, name), std::borrow::Cow::Owned(self.name.join(name)));
+        Subject { position, name, mount: self.mount, with_contents: false }
     }
 }
 
@@ -168,11 +185,20 @@ pub(super) struct Sight {
     pub(super) standing: Result<Standing, Reason>,
 }
 
+impl Sight {
+    /// Whether a file that is made here must be remembered.
+    pub(super) fn needs_origin(&self) -> bool {
+        self.standing.is_ok_and(|standing| needs_origin(standing.rights))
+    }
+}
+
 /// Every ward's verdict on one operation, in the wards' order.
 #[must_use]
 pub(super) struct Ruling<'a> {
     pub(super) proxy: Proxy<'a>,
     pub(super) attempts: Vec<Attempt>,
+    /// Whether any of them tells the run's files from others' at the path, or at the new name.
+    pub(super) needs_origin: bool,
 }
 
 impl Ruling<'_> {
@@ -211,18 +237,18 @@ impl Ruling<'_> {
 impl<'a> Proxy<'a> {
     /// Judges `operation` on a file, and reports a refusal.
     pub fn judge(self, operation: Operation, file: &Found) -> Result<()> {
-        self.hear(operation, file.subject()).enforce(|| Ok(())).map(drop)
+        self.hear(operation, &file.subject()).enforce(|| Ok(())).map(drop)
     }
 
     /// Judges `operation` on the name `name` in `folder`, and reports nothing.
     pub fn allows(self, operation: Operation, folder: &Found, name: &[u8]) -> bool {
-        let ruling = self.hear(operation, folder.child(name));
+        let ruling = self.hear(operation, &folder.child(name));
         ruling.attempts.iter().all(|attempt| attempt.refusal.is_none())
     }
 
     /// Judges connecting to `socket`, except under the first `owners` wards, whose runs bound it.
     pub fn judge_connect(self, socket: &Found, owners: usize) -> Result<()> {
-        let mut ruling = self.hear(Operation::Connect, socket.subject());
+        let mut ruling = self.hear(Operation::Connect, &socket.subject());
         for attempt in ruling.attempts.iter_mut().take(owners) {
             attempt.refusal.take_if(|(reason, _)| *reason == Reason::ForeignSocket);
         }
@@ -251,24 +277,46 @@ impl<'a> Proxy<'a> {
         self.caller.manner() == Manner::Asks
     }
 
-    pub(super) fn hear(self, operation: Operation, subject: Subject) -> Ruling<'a> {
-        let attempts = self.look(subject, needs(&[operation])).map(|(_, sight)| {
-            let verdict = sight.standing.and_then(|standing| rules::judge(operation, standing));
+    pub(super) fn hear(self, operation: Operation, subject: &Subject) -> Ruling<'a> {
+        let mut needs_origin = false;
+        let attempts = self.look(subject, needs(&[operation])).map(|(ward, sight)| {
+            needs_origin |= sight.needs_origin();
+            let standing = self.examine(ward, (operation, Side::Source), &sight, subject);
+            let verdict = standing.and_then(|standing| rules::judge(operation, standing));
             attempt(operation, [sight.place, None], verdict.err().map(|why| (why, Side::Source)))
         });
-        Ruling { proxy: self, attempts: attempts.collect() }
+        Ruling { proxy: self, attempts: attempts.collect(), needs_origin }
+    }
+
+    /// The standing of a name for `operation`, unless the path allows that and the file does not.
+    pub(super) fn examine(
+        self,
+        ward: &Ward,
+        (operation, side): (Operation, Side),
+        sight: &Sight,
+        subject: &Subject,
+    ) -> Result<Standing, Reason> {
+        let standing = sight.standing?;
+        let is_allowed = operation.needs().is_some_and(|needed| standing.rights.contains(needed));
+        if let Some(place) = sight.place.as_ref().filter(|_| is_allowed) {
+            self.judge_file(ward, (operation, side), (place, standing.rights), subject.position)?;
+        }
+        Ok(standing)
     }
 
     /// Judges opening `file` for each of `operations`. The first is the one reported if allowed.
     pub(super) fn hear_open(self, operations: &[Operation], file: &Found) -> Ruling<'a> {
-        let attempts = self.look(file.subject(), needs(operations)).map(|(ward, sight)| {
+        let subject = file.subject();
+        let attempts = self.look(&subject, needs(operations)).map(|(ward, sight)| {
             let streams = ward.streams.iter().filter(|it| it.identity == file.status.identity);
             // Whatever is at the other end of an inherited pipe is outside the run.
             let is_foreign = file.name == Name::Internal && streams.clone().next().is_some();
             let standing = if is_foreign { Err(Reason::Escape) } else { sight.standing };
             let held = streams.fold(Rights::NONE, |held, it| held.with(it.rights));
             let refused = operations.iter().find_map(|&operation| {
-                let why = standing.and_then(|it| rules::judge(operation, it)).err()?;
+                let examined = standing
+                    .and_then(|_| self.examine(ward, (operation, Side::Source), &sight, &subject));
+                let why = examined.and_then(|it| rules::judge(operation, it)).err()?;
                 let is_excused = match terminal_index(file) {
                     // A terminal's number passes to the next one even so.
                     Some(index) => {
@@ -286,17 +334,17 @@ impl<'a> Proxy<'a> {
             let operation = refused.map_or(operations[0], |(operation, _)| operation);
             attempt(operation, [sight.place, None], refused.map(|(_, why)| (why, Side::Source)))
         });
-        Ruling { proxy: self, attempts: attempts.collect() }
+        Ruling { proxy: self, attempts: attempts.collect(), needs_origin: false }
     }
 
     /// Each ward's view of `subject`, as far as the `needed` rights go.
     pub(super) fn look(
         self,
-        subject: Subject,
+        subject: &Subject,
         needed: Rights,
     ) -> impl Iterator<Item = (&'a Ward, Sight)> {
         let folder = subject.name.path().and_then(|path| {
-            if subject.with_contents { Some(path.as_ref()) } else { casefold::parent(path) }
+            if subject.with_contents { Some(path.as_ref()) } else { parent(path) }
         });
         let spelling = match subject.mount.zip(folder) {
             Some((mount, folder)) => self.resolver.check_case(mount, folder),

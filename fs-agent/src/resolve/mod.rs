@@ -14,10 +14,13 @@
 
 mod casefold;
 mod change;
+mod folder_set;
 mod glance;
 mod judge;
+mod made;
 mod name;
 mod open;
+mod ownership;
 mod rename;
 #[cfg(test)]
 mod tests;
@@ -33,6 +36,7 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 pub(crate) use self::casefold::CASEFOLD;
+use self::folder_set::FolderSet;
 pub use self::glance::Glance;
 pub use self::judge::{Reach, Stream, Ward};
 pub use self::name::{Found, Identity, Name, Status};
@@ -133,9 +137,12 @@ pub struct Resolver {
     mounts: FxHashMap<u64, Mount>,
     memfd_device: u64,
     proc_device: u64,
-    exact_folders: casefold::Cache,
+    /// Folders that tell case apart, as do all above them in their mount.
+    exact_folders: FolderSet,
     /// Shared by whatever can put a symlink at a name, and taken whole to keep that from happening.
     arrivals: RwLock<()>,
+    /// Shared by whatever has made a file and is yet to remember it.
+    making: RwLock<()>,
     umask: RwLock<Option<Mode>>,
 }
 
@@ -153,8 +160,9 @@ impl Resolver {
             proc_device: Status::of(&descriptors)?.identity.device,
             root,
             descriptors,
-            exact_folders: casefold::Cache::default(),
+            exact_folders: FolderSet::default(),
             arrivals: RwLock::default(),
+            making: RwLock::default(),
             umask: RwLock::default(),
         })
     }

@@ -14,7 +14,7 @@ use crate::layout::{Mount, below};
 
 /// `STATX_MNT_ID_UNIQUE`, from Linux 6.8. Older kernels give an id that a later mount may reuse.
 const UNIQUE_MOUNT_ID: StatxFlags = StatxFlags::from_bits_retain(0x4000);
-const DELETED: &[u8] = b" (deleted)";
+pub(super) const DELETED: &[u8] = b" (deleted)";
 
 /// What tells one inode from every other that exists at the same time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -158,8 +158,14 @@ impl<'a> Proxy<'a> {
         // With `O_EXCL`, whatever has taken the name since the look-up is not opened unjudged.
         let flags = how.flags | OFlags::EXCL | OFlags::CLOEXEC;
         let create = || rustix::fs::openat(&entry.folder, entry.bare(), flags, how.mode);
-        let ruling = self.hear(Operation::Create, entry.folder.child(entry.bare()));
-        ruling.enforce(|| check_vacant(entry, false))?.carry_out(|| self.with_umask(create))
+        let ruling = self.hear(Operation::Create, &entry.folder.child(entry.bare()));
+        let ruling = ruling.enforce(|| check_vacant(entry, false))?;
+        if !ruling.needs_origin {
+            return ruling.carry_out(|| self.with_umask(create));
+        }
+        ruling.carry_out(|| {
+            self.making(|| self.with_umask(create).inspect(|file| self.remember(file)))
+        })
     }
 
     /// Nobody can see the file until it is handed over, so it can be judged by its own number.
@@ -167,7 +173,7 @@ impl<'a> Proxy<'a> {
         let flags = how.flags | OFlags::CLOEXEC;
         let file = self.with_umask(|| rustix::fs::openat(folder, ".", flags, how.mode))?;
         let name = format!("#{}", rustix::fs::fstat(&file)?.st_ino);
-        let ruling = self.hear(Operation::Write, folder.child(name.as_bytes()));
+        let ruling = self.hear(Operation::Write, &folder.child(name.as_bytes()));
         ruling.enforce(|| Ok(()))?.carry_out(|| Ok(file))
     }
 

@@ -20,13 +20,19 @@ use crate::layout::below;
 /// The kind of file that moves forth and, in an exchange, the kind that moves back.
 type Moves = (Kind, Option<Kind>);
 
-/// Every ward's view of the two names.
+/// Every ward's view of the two names. Where the file at one forbids the operation, that is its
+/// standing.
 struct Pairs(Vec<[Sight; 2]>);
 
 impl Pairs {
-    fn new(proxy: Proxy, source: Subject, target: Subject) -> Self {
-        let look = |subject| proxy.look(subject, Rights::ALL);
-        Self(look(source).zip(look(target)).map(|((_, a), (_, b))| [a, b]).collect())
+    fn new(proxy: Proxy, operation: Operation, source: &Subject, target: &Subject) -> Self {
+        let look = |subject, side| {
+            proxy.look(subject, Rights::ALL).map(move |(ward, sight)| Sight {
+                standing: proxy.examine(ward, (operation, side), &sight, subject),
+                ..sight
+            })
+        };
+        Self(look(source, Side::Source).zip(look(target, Side::Target)).map(Into::into).collect())
     }
 
     fn allow_rename(&self, (forth, back): Moves) -> bool {
@@ -35,6 +41,7 @@ impl Pairs {
     }
 
     fn rule(self, proxy: Proxy<'_>, operation: Operation, moves: Moves) -> Ruling<'_> {
+        let needs_origin = self.0.iter().any(|[_, target]| target.needs_origin());
         let attempts = self.0.into_iter().map(|[source, target]| {
             let back = moves.1.map(|kind| verdict(operation, kind, &target, &source));
             if let Some(Err(refusal)) = back {
@@ -43,7 +50,7 @@ impl Pairs {
             let refusal = verdict(operation, moves.0, &source, &target).err();
             attempt(operation, [source.place, target.place], refusal)
         });
-        Ruling { proxy, attempts: attempts.collect() }
+        Ruling { proxy, attempts: attempts.collect(), needs_origin }
     }
 }
 
@@ -73,10 +80,14 @@ impl Proxy<'_> {
         if !entry.is_ordinary() {
             return sooner();
         }
-        let pairs = Pairs::new(self, source.subject(), entry.folder.child(entry.bare()));
+        let pairs =
+            Pairs::new(self, Operation::Link, &source.subject(), &entry.folder.child(entry.bare()));
         let _arriving = self.resolver.arrivals.read().unwrap_or_else(PoisonError::into_inner);
         pairs.rule(self, Operation::Link, (source.status.kind(), None)).enforce(sooner)?.carry_out(
             || {
+                if !self.has_other_names(source) {
+                    self.remember(source);
+                }
                 let (held, follow) = (&self.resolver.descriptors, AtFlags::SYMLINK_FOLLOW);
                 rustix::fs::linkat(held, number(source), &entry.folder, &entry.written, follow)
             },
@@ -95,7 +106,8 @@ impl Proxy<'_> {
         let moves_folder = forth == Kind::Folder || back == Some(Kind::Folder);
         let [source, target] =
             [&from, &to].map(|entry| entry.folder.child(entry.bare()).with_contents(moves_folder));
-        let pairs = Pairs::new(self, source, target);
+        let pairs = Pairs::new(self, Operation::Rename, &source, &target);
+        let returns_to_origin = exchange && pairs.0.iter().any(|[source, _]| source.needs_origin());
 
         // A rename acts on names, so another kind of file could take one's place after the verdict.
         // A slash makes the kernel insist on a folder, and Landlock can forbid the other two kinds.
@@ -128,7 +140,17 @@ impl Proxy<'_> {
         let (old, new) = (spell(&from, Some(forth)), spell(&to, back));
         let rename =
             || rustix::fs::renameat_with(&from.folder.fd, &old, &to.folder.fd, &new, flags);
-        ruling.carry_out(|| self.without(forbidden, rename))?;
+        let needs_origin = ruling.needs_origin;
+        ruling.carry_out(|| {
+            if returns_to_origin {
+                self.remember_sole(&to);
+            }
+            if !needs_origin {
+                return self.without(forbidden, rename);
+            }
+            self.remember_sole(&from);
+            self.removing(&to, || self.without(forbidden, rename))
+        })?;
         if moves_folder {
             self.resolver.exact_folders.clear();
         }

@@ -228,7 +228,7 @@ impl<'a, 'b> Walk<'a, 'b> {
         {
             return Err(Errno::LOOP);
         }
-        self.proxy.hear(Operation::Follow, folder.child(name)).enforce(|| Ok(())).map(drop)?;
+        self.proxy.hear(Operation::Follow, &folder.child(name)).enforce(|| Ok(())).map(drop)?;
         if let Some(lead) = self.follow_in_procfs(folder, name)? {
             return Ok(lead);
         }

@@ -5,6 +5,7 @@
 use rustix::io::Errno;
 
 pub(crate) mod file;
+pub(crate) mod handle;
 pub(crate) mod mapping;
 pub(crate) mod memory;
 pub(crate) mod peer;

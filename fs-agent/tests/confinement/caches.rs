@@ -76,7 +76,8 @@ fn links_that_a_run_leaves_in_its_caches_lead_the_next_launch_nowhere() {
 
     fs::remove_dir_all(&folder).unwrap();
     link("home/mail", folder);
-    assert_eq!(world.terms("").unwrap().environment(), []);
+    let variables = world.terms("").unwrap().environment();
+    assert!(variables.iter().map(|(name, _)| name).eq(["TMPDIR", "FS_AGENT_TMPDIR"]));
     world.expect(&world.confine(""), &["-- home/mail/a"]);
     assert_eq!(fs::read_dir(world.root.join("home/mail")).unwrap().count(), 0);
 }
@@ -115,9 +116,10 @@ fn nothing_is_copied_that_is_denied_or_that_a_run_could_redirect() {
 #[test]
 fn a_temporary_folder_that_is_the_home_folder_is_replaced() {
     let world = World::with(&[]).set("TMPDIR", "@/home");
-    assert_eq!(prepared(&world, "TMPDIR"), PathBuf::from("/tmp"));
-    let variables = world.set("TMPDIR", "@").terms("").unwrap().environment();
-    assert!(variables.iter().all(|(name, _)| name != "TMPDIR"));
+    let base = |world: &World| prepared(world, "TMPDIR").ancestors().nth(2).map(PathBuf::from);
+    assert_eq!(base(&world), Some("/tmp".into()));
+    let world = world.set("TMPDIR", "@");
+    assert_eq!(base(&world), Some(world.root.clone()));
 }
 
 #[test]

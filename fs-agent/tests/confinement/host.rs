@@ -15,7 +15,17 @@ fn the_system_is_readable_and_its_credentials_are_not() {
         "-- /etc/ssl/private/a", "-- /var/log/syslog", "-- /srv", "-- /dev/sda",
         "rw /tmp/a", "rd /dev/null", "-- /dev/pts/7", "rd /proc/7/comm", "-- w/passwd",
     ]);
-    assert_eq!(confinement.rights(&world.place("/srv/link")), Rights::FOLLOW);
+    assert_eq!(
+        confinement.rights(&world.place("/srv/link")).without(Rights::OWNERSHIP),
+        Rights::FOLLOW
+    );
+    let opens_private =
+        |path| confinement.rights(&world.place(path)).contains(Rights::READ_PRIVATE);
+    assert_eq!(
+        ["/etc/a", "/usr/a", "/sys/a", "/tmp/a", "/var/tmp/a"].map(opens_private),
+        [false; 5]
+    );
+    assert_eq!(["/proc/1/fd", "w/a"].map(opens_private), [true; 2]);
     let roots = confinement.executable_roots();
     assert!(roots.contains(&"/usr".into()) && !roots.contains(&"/usr/bin".into()), "{roots:?}");
     assert!(!roots.contains(&"/".into()));
@@ -153,5 +163,5 @@ fn a_grant_to_connect_opens_no_credential_file() {
     let world = World::with(&[]);
     let confinement = world.confine("[host]\nread = ['~']\nconnect = ['~/.ssh/*']");
     let rights = confinement.rights(&world.place("home/.ssh/id_rsa"));
-    assert_eq!(rights, Rights::FOLLOW.with(Rights::CONNECT));
+    assert_eq!(rights.without(Rights::OWNERSHIP), Rights::FOLLOW.with(Rights::CONNECT));
 }

@@ -108,6 +108,7 @@ pub fn rights(policy: &Policy, path: &[u8]) -> Rights {
     let is_pinned = !path.is_empty() && bars.any(|rule| pins(rule, &names));
     let held = [
         (reachable, Rights::FOLLOW.with(Rights::CONNECT)),
+        (reachable, Rights::OWNERSHIP),
         (readable, Rights::READ),
         (writable, Rights::WRITE.with(Rights::WRITE_DATA)),
         (writable && !is_pinned, Rights::SYMLINK),

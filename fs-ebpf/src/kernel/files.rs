@@ -15,6 +15,7 @@ pub const SHORT_NAME: usize = 32;
 
 pub(super) const S_IFMT: u16 = 0o170_000;
 const S_IFDIR: u16 = 0o040_000;
+const S_IFREG: u16 = 0o100_000;
 const S_IFLNK: u16 = 0o120_000;
 const S_DEAD: u32 = 1 << 4;
 const S_ENCRYPTED: u32 = 1 << 14;
@@ -87,8 +88,14 @@ impl<R: Reader> Dentry<R> {
     /// The warning on [`Self::inode_number`] holds here too.
     #[inline(always)]
     pub fn identity(self) -> InodeId {
-        let subvolume = if self.is_on_btrfs() { subvolume_of(&mut self.inode()) } else { 0 };
-        let inode = self.inode();
+        self.identity_of(|| self.inode())
+    }
+
+    /// The identity of an inode of its filesystem.
+    #[inline(always)]
+    fn identity_of(self, inode: impl Fn() -> u64) -> InodeId {
+        let subvolume = if self.is_on_btrfs() { subvolume_of(&mut inode()) } else { 0 };
+        let inode = inode();
         InodeId {
             number: field!(R, u64, inode, InodeNumber),
             device: self.device(),
@@ -108,13 +115,30 @@ impl<R: Reader> Dentry<R> {
     /// Read directly, it must be known to have an inode.
     #[inline(always)]
     pub fn kind(self) -> Kind {
+        kind_of(self.mode() as u16)
+    }
+
+    /// Read directly, it must be known to have an inode.
+    #[inline(always)]
+    pub fn mode(self) -> u32 {
         // Other verifiers demand the null check.
         let inode = self.inode();
-        match if inode == 0 { 0 } else { field!(R, u16, inode, InodeMode) & S_IFMT } {
-            S_IFDIR => Kind::Folder,
-            S_IFLNK => Kind::Symlink,
-            _ => Kind::File,
-        }
+        if inode == 0 { 0 } else { field!(R, u16, inode, InodeMode).into() }
+    }
+
+    /// Whether it has hard links. Read directly, it must be known to have an inode.
+    #[inline(always)]
+    pub fn has_several_names(self) -> bool {
+        let inode = self.inode();
+        inode != 0
+            && field!(R, u32, inode, InodeLinks) > 1
+            && field!(R, u16, inode, InodeMode) & S_IFMT != S_IFDIR
+    }
+
+    /// Whether a look-up can find it, which ends when its name is removed.
+    #[inline(always)]
+    pub fn is_hashed(self) -> bool {
+        field!(R, u64, self.0, DentryHashed) != 0
     }
 
     #[inline(always)]
@@ -217,7 +241,54 @@ impl Dentry<Direct> {
     }
 }
 
+#[inline(always)]
+fn kind_of(mode: u16) -> Kind {
+    match mode & S_IFMT {
+        S_IFDIR => Kind::Folder,
+        S_IFLNK => Kind::Symlink,
+        _ => Kind::File,
+    }
+}
+
+/// A `struct inode` that no dentry has yet.
+#[derive(Clone, Copy)]
+pub struct Inode(pub u64);
+
+impl Inode {
+    #[inline(always)]
+    pub fn kind(self) -> Kind {
+        kind_of(field!(Probed, u16, self.0, InodeMode))
+    }
+
+    #[inline(always)]
+    pub fn links(self) -> u32 {
+        field!(Probed, u32, self.0, InodeLinks)
+    }
+
+    /// `near` is any dentry of its filesystem.
+    #[inline(always)]
+    pub fn identity(self, near: Dentry<Probed>) -> InodeId {
+        near.identity_of(|| self.0)
+    }
+}
+
 impl Dentry<Probed> {
+    /// How many names the file has. Zero if there is no file.
+    #[inline(always)]
+    pub fn links(self) -> u32 {
+        Inode(self.inode()).links()
+    }
+
+    #[inline(always)]
+    pub fn owner(self) -> u32 {
+        field!(Probed, u32, self.inode(), InodeOwner)
+    }
+
+    #[inline(always)]
+    pub fn is_regular(self) -> bool {
+        self.mode() as u16 & S_IFMT == S_IFREG
+    }
+
     #[inline(always)]
     pub fn ignores_case(self) -> bool {
         field!(Probed, u32, self.inode(), InodeFlags) & S_CASEFOLD != 0

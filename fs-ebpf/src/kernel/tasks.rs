@@ -35,6 +35,12 @@ impl Task {
             && self.is_host_root()
     }
 
+    /// The user as whom it owns files.
+    #[inline(always)]
+    pub fn file_user(self) -> u32 {
+        field!(Probed, u32, field!(Probed, u64, self.0, TaskCred), CredFileUser)
+    }
+
     /// How many pid namespaces it is below the host's.
     #[inline(always)]
     pub fn nesting(self) -> u32 {

@@ -11,6 +11,7 @@ mod memory;
 mod opens;
 #[macro_use]
 mod operations;
+mod ownership;
 mod paths;
 mod routes;
 mod sockets;

@@ -6,7 +6,7 @@ use crate::Desk;
 fn daily_work_succeeds() {
     let desk = Desk::new("fs-agent init");
     let work = "git switch -qc config; echo a >a; git add a; git commit -qm a; git switch -q main
-        git merge -q --no-ff -m merge config; echo b >a; git stash -q; git tag hooks; git gc -q
+        git merge -q --no-ff -m merge config; echo b >a; git stash -q; git tag hooks
         mkdir -p b c/d; touch b/f; git add b; git mv b c/d";
     assert_eq!(desk.passes(&format!("fs-agent run --events ../events -- sh -ec '{work}'")), "");
     // Git's own attempt to remove `.git` is only left off the list, and another's is not.
@@ -14,6 +14,20 @@ fn daily_work_succeeds() {
     assert_eq!([&refusal["operation"], &refusal["path"]], ["rmdir", ".git"]);
     desk.fails("fs-agent run -- rmdir .git", 1, "\n  rmdir .git by rmdir: protect");
     assert_eq!(desk.passes("git log -1 --format=%s"), "merge\n");
+}
+
+#[test]
+fn no_run_undoes_a_commit() {
+    let desk = Desk::new("echo work >a; git add a; git commit -qm work; fs-agent init");
+    let objects = "find .git/objects -type f -exec cksum {} + | sort";
+    let before = desk.passes(objects);
+    desk.fails("fs-agent run -- rm -rf .git/objects", 1, "cannot change or remove those of others");
+    desk.fails("fs-agent run -- $(git --exec-path)/git-gc --prune=now", 128, "run it outside");
+    // Git copies the objects that it may not link to.
+    let clone = "git clone -q . $TMPDIR/copy; cd $TMPDIR/copy; git fsck; rm -rf $PWD";
+    desk.passes(&format!("fs-agent run -- sh -ec '{clone}'"));
+    assert_eq!(desk.passes(objects), before);
+    assert_eq!(desk.passes("git show HEAD:a"), "work\n");
 }
 
 #[test]

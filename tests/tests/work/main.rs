@@ -10,7 +10,7 @@ mod toolchains;
 use crate::job::{CARGO, CC, EDIT, GIT, NPM, PYTHON, SYNC};
 
 #[test]
-fn git_clones_commits_rebases_stashes_and_collects() {
+fn git_clones_commits_rebases_and_stashes() {
     GIT.compare();
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fs_common::automaton::State;
-use fs_common::maps::CLASS_WORDS;
+use fs_common::maps::{CLASS_WORDS, INVERTED_RIGHTS};
 
 use super::ScopeError;
 use super::memory::Words;
@@ -30,7 +30,7 @@ impl Stored {
         let rows =
             automaton.words().chunks_exact(automaton.stride() as usize).flat_map(move |row| {
                 let states = row[1..].iter().map(move |&next| self.state(State(next)).0);
-                std::iter::once(row[0]).chain(states)
+                std::iter::once(row[0] ^ INVERTED_RIGHTS.0).chain(states)
             });
         classes.chain(rows)
     }

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 
 const OPEN: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
-pub(super) struct Folder(OwnedFd);
+pub(in crate::confinement) struct Folder(OwnedFd);
 
 impl Folder {
     /// Opens or makes the folder at `path`, which must belong to this user.

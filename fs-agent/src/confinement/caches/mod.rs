@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use bstr::{BString, ByteSlice};
 
-use self::folder::Folder;
+pub(super) use self::folder::Folder;
 use super::links::Links;
 use super::{TermsError, User, defaults, paths, settings};
 use crate::layout::Layout;
@@ -65,8 +65,6 @@ struct Setup {
     settings: Vec<(BString, &'static [&'static str])>,
     /// The run may write the user's `CARGO_HOME`, so it needs no other.
     shares_cargo_home: bool,
-    /// The run cannot write the user's `TMPDIR`.
-    lacks_temporary: bool,
 }
 
 impl User {
@@ -77,20 +75,30 @@ impl User {
         let homeless = || format!("/tmp/fs-agent-cache-{}/v1", rustix::process::getuid().as_raw());
         paths::path(&usual.unwrap_or_else(|| homeless().into())).into()
     }
+
+    /// The parent and the name of a workspace's folder, which a run around this one has put in `variable`.
+    pub(super) fn inherited_folder(&self, variable: &str) -> Option<(&[u8], &[u8])> {
+        self.variable(variable)?.rsplit_once_str("/").filter(|(parent, name)| {
+            parent.starts_with(b"/")
+                && name.len() == NAME_LENGTH
+                && name.iter().all(u8::is_ascii_hexdigit)
+        })
+    }
+}
+
+/// The name of a folder that belongs to the workspace.
+pub(super) fn workspace_name(layout: &Layout) -> String {
+    paths::digest(paths::workspace(layout))[..NAME_LENGTH].into()
 }
 
 impl Caches {
     pub fn new(user: &User, layout: &Layout, links: &mut Links<'_>) -> Result<Self, TermsError> {
-        let inherited = user.variable(INHERITED).and_then(|folder| folder.rsplit_once_str("/"));
-        if let Some((parent @ [b'/', ..], name)) = inherited
-            && name.len() == NAME_LENGTH
-            && name.iter().all(u8::is_ascii_hexdigit)
-        {
+        if let Some((parent, name)) = user.inherited_folder(INHERITED) {
             let parent = links.route(parent)?.end;
             return Ok(Self { folder: paths::join(&parent, name), parent, setup: None });
         }
         let parent = links.route(paths::bytes(&user.caches()))?.end;
-        let name = &paths::digest(paths::workspace(layout))[..NAME_LENGTH];
+        let name = workspace_name(layout);
         let setup = Setup { workspace: layout.workspace().into(), ..Setup::default() };
         Ok(Self { folder: paths::join(&parent, name), parent, setup: Some(setup) })
     }
@@ -112,13 +120,6 @@ impl Caches {
         }
     }
 
-    /// Gives the run `/tmp` for its `TMPDIR`.
-    pub fn replace_temporary(&mut self) {
-        if let Some(setup) = &mut self.setup {
-            setup.lacks_temporary = true;
-        }
-    }
-
     pub fn parent(&self) -> &[u8] {
         &self.parent
     }
@@ -136,7 +137,6 @@ impl Caches {
         let mut variables = vec![(INHERITED, path.to_owned())];
         variables.extend(VARIABLES.iter().map(|&(name, to)| (name, path.join(to))));
         variables.extend((!setup.shares_cargo_home).then(|| ("CARGO_HOME", path.join("cargo"))));
-        variables.extend(setup.lacks_temporary.then(|| ("TMPDIR", "/tmp".into())));
         if let Some(home) = setup.cargo_home.as_ref().map(|home| paths::path(home)) {
             _ = cargo::fill(&folder, home, &setup.workspace);
             variables.push((USERS_CARGO_HOME, home.into()));

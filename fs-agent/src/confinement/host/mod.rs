@@ -2,6 +2,7 @@
 
 mod bars;
 mod proposals;
+mod shared;
 mod survey;
 
 use bstr::BString;
@@ -10,6 +11,7 @@ pub use self::survey::Survey;
 use super::caches::{Caches, Exposure};
 use super::links::{Links, Route};
 use super::paths::{self, holds};
+use super::temporary::Temporary;
 use super::terms::{Clause, Effect};
 use super::{Access, Grant, TermsError, User};
 use crate::layout::{Layout, Place};
@@ -20,6 +22,7 @@ pub(super) struct Rules {
     pub grants: Vec<Grant>,
     pub clauses: Vec<Clause>,
     pub caches: Caches,
+    pub temporary: Option<Temporary>,
 }
 
 /// A grant whose literal part has been followed.
@@ -29,14 +32,22 @@ struct Candidate<'a> {
     tail: BString,
     /// `None` for a default.
     rule: Option<&'a Rule>,
+    /// Whether it is a system or temporary folder, which holds other programs' files.
+    is_shared: bool,
 }
 
 impl Candidate<'_> {
+    /// A folder that fs-agent keeps for the run. It is not followed: a run may have put a link in its place.
+    fn own(folder: &[u8]) -> Self {
+        let route = Route { end: folder.into(), ..Route::default() };
+        Self { access: Access::Write, route, tail: GLOBSTAR.into(), rule: None, is_shared: false }
+    }
+
     /// A default, if there is a file at `path`.
     fn existing(links: &mut Links<'_>, access: Access, path: &[u8], tail: &[u8]) -> Option<Self> {
         // What cannot be looked up, such as a dead network mount on `PATH`, stays closed.
         let route = links.route(path).ok().filter(|route| route.exists)?;
-        Some(Self { access, route, tail: tail.into(), rule: None })
+        Some(Self { access, route, tail: tail.into(), rule: None, is_shared: false })
     }
 }
 
@@ -50,6 +61,8 @@ struct Builder<'a, 'b> {
     exposed: Vec<BString>,
     /// Each grant, with the path that its literal part spells.
     grants: Vec<(BString, Grant)>,
+    /// The system and temporary folders among them.
+    shared: Vec<(BString, Access)>,
     clauses: Vec<Clause>,
     /// The source of every default.
     source: Source,
@@ -74,6 +87,7 @@ pub(super) fn rules(
         candidates: Vec::new(),
         exposed: Vec::new(),
         grants: Vec::new(),
+        shared: Vec::new(),
         clauses,
         source: "host defaults".into(),
     };
@@ -82,22 +96,20 @@ pub(super) fn rules(
     builder.propose_above();
     builder.find_exposed(caches.folder())?;
     builder.propose_git_files();
-    // Not followed: a run may have put a link in its place.
-    let route = Route { end: caches.folder().into(), ..Route::default() };
-    builder.candidates.push(Candidate {
-        access: Access::Write,
-        route,
-        tail: GLOBSTAR.into(),
-        rule: None,
-    });
+    let temporary = builder.temporary()?;
+    if let Some(own) = &temporary {
+        // In a child run, `TMPDIR` is that folder already.
+        builder.candidates.retain(|it| !(it.is_shared && holds(&own.parent, &it.route.end)));
+        builder.candidates.push(Candidate::own(&own.folder));
+        builder.close_other_workspaces(own)?;
+    }
+    builder.candidates.push(Candidate::own(caches.folder()));
     builder.grant()?;
     caches.plan(user, |path| builder.exposure(path));
-    if builder.lacks_temporary() {
-        caches.replace_temporary();
-    }
     builder.bar(&caches)?;
+    builder.close_private_files();
     let grants = builder.grants.into_iter().map(|(_, grant)| grant).collect();
-    Ok(Rules { grants, clauses: builder.clauses, caches })
+    Ok(Rules { grants, clauses: builder.clauses, caches, temporary })
 }
 
 /// The policy's `host.deny`.
@@ -163,7 +175,7 @@ impl Builder<'_, '_> {
 
     fn grant(&mut self) -> Result<(), TermsError> {
         for candidate in &self.candidates {
-            let Candidate { access, route, tail, rule } = candidate;
+            let Candidate { access, route, tail, rule, is_shared } = candidate;
             let Some(place) = self.layout.locate(&route.end) else { continue };
             if matches!(place, Place::Workspace(_)) && *access != Access::Connect {
                 continue;
@@ -181,6 +193,7 @@ impl Builder<'_, '_> {
                     && (grant.access, &grant.source) == (*access, &None)
                     && grant.pattern.as_bstr().ends_with(b"/**")
                     && !self.exposed.iter().any(is_exposed)
+                    && (*is_shared || !self.shared.iter().any(|(folder, _)| folder == root))
             };
             if rule.is_none() && *access == Access::Read && self.grants.iter().any(covers) {
                 continue;
@@ -195,6 +208,7 @@ impl Builder<'_, '_> {
             let grant =
                 Grant { access: *access, pattern: paths::literal(&place).join(tail), source };
             self.grants.push((place.path().into(), grant));
+            self.shared.extend(is_shared.then(|| (place.path().into(), *access)));
         }
         Ok(())
     }
@@ -214,17 +228,22 @@ impl Builder<'_, '_> {
         }
     }
 
-    /// Whether `TMPDIR` names a folder that has not been granted, such as the home folder.
-    fn lacks_temporary(&mut self) -> bool {
-        let Some(Ok(route)) = self.user.expand(b"$TMPDIR").map(|p| self.links.route(&p)) else {
-            return false;
+    /// The workspace's own temporary folder: in the user's `TMPDIR` if that is granted, which the
+    /// home folder for one is not, and otherwise in `/tmp`. `None` if the one chosen is in the
+    /// workspace, and so is its own already.
+    fn temporary(&mut self) -> Result<Option<Temporary>, TermsError> {
+        let [named, usual] = [&b"$TMPDIR"[..], b"/tmp"]
+            .map(|entry| self.links.route(&self.user.expand(entry)?).ok().map(|route| route.end));
+        let is_inside = |path: &BString| holds(paths::workspace(self.layout), path);
+        let is_granted = |folder: &BString| {
+            let grants = |it: &Candidate| {
+                it.is_shared
+                    && it.route.end == *folder
+                    && !it.route.links.iter().any(|link| self.is_replaceable(link))
+            };
+            self.candidates.iter().any(grants) && !self.exposed.contains(folder)
         };
-        let Some(Place::Host(path)) = self.layout.locate(&route.end) else { return false };
-        let is_closed = self.exposed.contains(&route.end);
-        is_closed
-            || !self
-                .grants
-                .iter()
-                .any(|(_, g)| g.access == Access::Write && g.pattern.matches(&path))
+        let base = named.filter(is_granted).or(usual).filter(|base| !is_inside(base));
+        base.map(|base| Temporary::new(&base, self.user, self.layout, self.links)).transpose()
     }
 }

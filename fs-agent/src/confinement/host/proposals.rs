@@ -45,6 +45,12 @@ impl<'a> Builder<'a, '_> {
                 self.exposed.push(folder);
             }
         }
+        for folder in self.private_ancestors() {
+            if !self.exposed.iter().any(|known| holds(known, &folder)) {
+                self.exposed.retain(|known| !holds(&folder, known));
+                self.exposed.push(folder);
+            }
+        }
         Ok(())
     }
 
@@ -83,6 +89,7 @@ impl<'a> Builder<'a, '_> {
                     route,
                     tail: tail.into(),
                     rule: Some(rule),
+                    is_shared: false,
                 });
             }
         }

@@ -68,11 +68,15 @@ impl Survey {
         for &(access, entries) in defaults::GRANTS {
             for &entry in entries {
                 let Some((path, tail)) = self.user.entry(entry) else { continue };
-                let is_tree = matches!(access, Access::Read | Access::Write);
+                let (is_tree, before) =
+                    (matches!(access, Access::Read | Access::Write), self.candidates.len());
                 if entry.starts_with('/') {
                     self.propose(access, &path, if is_tree { GLOBSTAR } else { tail });
                 } else {
                     self.propose_named(access, &path);
+                }
+                if let Some(added) = self.candidates.get_mut(before) {
+                    added.is_shared = defaults::is_shared(entry);
                 }
             }
         }
@@ -90,7 +94,6 @@ impl Survey {
         let Ok(route) = self.links.route(folder) else { return };
         let is_known = |c: &Candidate| {
             c.access == Access::Read
-                && c.rule.is_none()
                 && holds(&c.route.end, &route.end)
                 && !self.holds_home(&c.route.end)
         };

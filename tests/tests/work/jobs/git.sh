@@ -34,9 +34,8 @@ work() {
     git status --short
     git stash pop -q
     git commit -qam draft
-    git gc -q --prune=now
 
-    git clone -q . clones/copy
+    git clone -q --no-hardlinks . clones/copy
     git worktree add -q clones/linked main
     git -C clones/copy fsck --no-progress
     git -C clones/copy log --format='%H %s'
