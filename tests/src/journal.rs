@@ -26,6 +26,12 @@ pub enum Outage {
     Mismatch,
     /// A proxy answers with this status and a page of its own.
     Proxy(u16),
+    /// It refuses this many more requests with this status, and then works again.
+    Spell(u16, usize),
+    /// A proxy answers with this status to a request of more than this many bytes.
+    SizeLimit(u16, usize),
+    /// It stores the events, and answers only after this long.
+    Slow(Duration),
 }
 
 /// What the Journal holds and how it behaves.
@@ -150,6 +156,11 @@ fn converse(stream: impl Read + Write, shared: &(Mutex<State>, Condvar)) -> io::
             Some(Outage::HangUp) => return Err(io::ErrorKind::ConnectionAborted.into()),
             Some(Outage::Mismatch) => (400, json!({"error": "unknown field"}).to_string()),
             Some(Outage::Proxy(status)) => (status, "<html>out of order</html>".to_owned()),
+            Some(Outage::Spell(status, left @ 1..)) => {
+                state.outage = Some(Outage::Spell(status, left - 1));
+                (status, json!({"error": "out of order"}).to_string())
+            }
+            Some(Outage::SizeLimit(status, bytes)) if body.len() > bytes => (status, String::new()),
             _ if head[0] != "POST /v1/observations/events HTTP/1.1" => (404, String::new()),
             _ => match state.ingest(token, &body) {
                 Ok((status, answer)) => (status, answer.to_string()),
@@ -160,8 +171,12 @@ fn converse(stream: impl Read + Write, shared: &(Mutex<State>, Condvar)) -> io::
             return Err(io::ErrorKind::ConnectionAborted.into());
         }
         state.statuses.push(status);
+        let outage = state.outage;
         drop(state);
         shared.1.notify_all();
+        if let Some(Outage::Slow(time)) = outage {
+            std::thread::sleep(time);
+        }
         let response =
             format!("HTTP/1.1 {status} -\r\ncontent-length: {}\r\n\r\n{answer}", answer.len());
         stream.get_mut().write_all(response.as_bytes())?;

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use jiff::{Span, SpanRelativeTo, Timestamp};
 
-use crate::events::{Filter, LOG_PATH, Label, LogReader};
+use crate::events::{Filter, LOG_PATH, Label, LogError, LogReader};
+use crate::launch::describe;
 use crate::text::quoted;
 
 const POLL: Duration = Duration::from_millis(100);
@@ -47,10 +48,21 @@ impl EventsArgs {
 
 fn print(arguments: EventsArgs) -> anyhow::Result<()> {
     let EventsArgs { run, since, follow, json, log } = arguments;
-    let mut reader = LogReader::open(&log, Filter { run, since })?;
-    let mut stdout = io::stdout().lock();
+    let mut reader = LogReader::open(&log, Filter { run, since }).map_err(with_remedy)?;
+    let (mut stdout, mut is_failing) = (io::stdout().lock(), false);
     loop {
-        let page = if json { reader.next_lines()? } else { in_words(&mut reader)? };
+        let replaced = if follow { reader.follow_replacement() } else { Ok(()) };
+        let page =
+            replaced.and_then(|()| if json { reader.next_lines() } else { in_words(&mut reader) });
+        let was_failing = std::mem::replace(&mut is_failing, page.is_err());
+        let page = match page.map_err(with_remedy) {
+            Err(error) if !follow => return Err(error),
+            Err(error) if !was_failing => {
+                eprintln!("fs-agent: {error:#}");
+                Vec::new()
+            }
+            page => page.unwrap_or_default(),
+        };
         match stdout.write_all(&page) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,
             written => written?,
@@ -61,16 +73,29 @@ fn print(arguments: EventsArgs) -> anyhow::Result<()> {
             (false, _) => {}
         }
     }
+    let damaged = reader.damaged_lines();
+    anyhow::ensure!(
+        damaged == 0,
+        "{damaged} damaged lines of the log were left out; check the disk"
+    );
     Ok(())
 }
 
-fn in_words(reader: &mut LogReader) -> anyhow::Result<Vec<u8>> {
+fn with_remedy(error: LogError) -> anyhow::Error {
+    if error.is_damage() {
+        anyhow::anyhow!("{}; restart the daemon, which saves what can be read", describe(&error))
+    } else {
+        error.into()
+    }
+}
+
+fn in_words(reader: &mut LogReader) -> Result<Vec<u8>, LogError> {
     let mut page = Vec::new();
-    let written = reader.next_events(|event| {
+    reader.next_events(|event| {
         let run = event.scope().run.as_ref().map_or("-", Label::as_str);
-        writeln!(page, "{:.3} {} {}", event.occurred_at(), quoted(run), event.summary())
+        // A Vec takes everything.
+        _ = writeln!(page, "{:.3} {} {}", event.occurred_at(), quoted(run), event.summary());
     })?;
-    written.into_iter().collect::<io::Result<()>>()?;
     Ok(page)
 }
 

@@ -18,6 +18,8 @@ pub mod kind {
     pub const DENIED: &str = "filesystem.denied";
     /// A change inside the workspace was allowed.
     pub const CHANGED: &str = "filesystem.changed";
+    /// The type that Temporality's file views list. Only the Journal gets it, for summed-up changes.
+    pub const FILE_CHANGED: &str = "file.changed";
     /// Some events could not be kept, and are only counted.
     pub const EVENTS_LOST: &str = "filesystem.events_lost";
     /// A run's policy came into force.
@@ -223,6 +225,10 @@ impl Event {
         Self { id, ..self }
     }
 
+    pub(super) fn at_time_of(self, other: &Self) -> Self {
+        Self { occurred_at: other.occurred_at, ..self }
+    }
+
     pub(super) fn in_scope(self, context: Scope) -> Self {
         Self { context, ..self }
     }
@@ -268,13 +274,20 @@ impl Event {
         Some(exact.map_or(text.as_bytes().into(), Cow::Owned))
     }
 
+    /// Whether it has what the Journal requires: a type, a source, and a year that RFC 3339 allows.
+    pub(super) fn is_valid(&self) -> bool {
+        let required = [&*self.kind, &self.source.id, &self.source.integration];
+        required.iter().all(|text| !text.trim().is_empty())
+            && !self.occurred_at.to_string().starts_with('-')
+    }
+
     /// The occurrences that this event records, or reports as lost.
     pub fn tally(&self) -> Tally {
         let number = |key| self.data.get(key).and_then(Value::as_u64);
         let count = number("count").unwrap_or(1);
         match self.kind() {
             kind::DENIED => Tally { refusals: count, ..Tally::default() },
-            kind::CHANGED => Tally { changes: count, ..Tally::default() },
+            kind::CHANGED | kind::FILE_CHANGED => Tally { changes: count, ..Tally::default() },
             kind::EVENTS_LOST => Tally {
                 refusals: number("refusals").unwrap_or(0),
                 changes: number("changes").unwrap_or(0),

@@ -19,6 +19,6 @@ pub use self::context::{Actor, Context, Label, LabelError};
 pub use self::envelope::{Event, Scope, Source, Tally, kind};
 pub use self::line_file::LineFile;
 pub use self::log::{Filter, LOG_PATH, LogError, LogReader};
-pub use self::pipeline::{Batch, Config, Done, JournalConfig, Pipeline, PipelineError};
+pub use self::pipeline::{Batch, Changes, Config, Done, JournalConfig, Pipeline, PipelineError};
 pub use self::recorder::Recorder;
 pub use self::report::{Report, ReportError};

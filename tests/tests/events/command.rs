@@ -71,6 +71,41 @@ fn following_goes_on_across_a_restart() {
 }
 
 #[test]
+fn following_goes_on_in_a_log_that_was_replaced() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = config(folder.path());
+    let pipeline = start(&config);
+    assert!(store(&pipeline, vec![refusal("a", "before")]));
+    let mut follower = command(&config, &["--follow"]).stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(follower.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.next().unwrap().ends_with("refused read before"));
+    std::fs::remove_file(&config.log).unwrap();
+    assert!(store(&pipeline, vec![refusal("a", "after")]));
+    assert!(lines.next().unwrap().ends_with("(log_damaged)"));
+    assert!(lines.next().unwrap().ends_with("refused read after"));
+    follower.kill().unwrap();
+    follower.wait().unwrap();
+}
+
+#[test]
+fn a_damaged_line_is_left_out_and_told_of() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = config(folder.path());
+    assert!(store(&start(&config), refusals("a", 3)));
+    run_sql(
+        &config,
+        "UPDATE chunks SET lines = CAST(replace(lines, 'secrets/1', char(27)) AS BLOB)",
+    );
+    for flags in [&[][..], &["--json"]] {
+        let output = command(&config, flags).output().unwrap();
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+        assert!(stdout.lines().count() == 2 && stdout.contains("secrets/2"), "{stdout}");
+        assert!(output.status.code() == Some(2) && stderr.contains("1 damaged"), "{stderr}");
+    }
+}
+
+#[test]
 fn a_log_that_is_missing_or_closed_is_named() {
     let folder = tempfile::tempdir().unwrap();
     let config = config(folder.path());

@@ -127,6 +127,55 @@ fn a_journal_that_calls_everything_invalid_gets_it_all_once_mended() {
 }
 
 #[test]
+fn a_spell_of_refusals_that_ends_in_the_middle_of_a_batch_loses_nothing() {
+    for status in [400, 413, 422] {
+        let (folder, journal) = (tempfile::tempdir().unwrap(), Journal::start());
+        let pipeline = start(&sending_to(journal.url(), folder.path()));
+        pipeline.submit(refusals("a", 1));
+        journal.wait_until(|state| state.events.len() == 1);
+        journal.state().outage = Some(Outage::Spell(status, 300));
+        pipeline.submit(refusals("a", 1000));
+        journal
+            .wait_until(|state| state.events.len() >= 1001 || state.count(kind::EVENTS_LOST) > 0);
+        assert_eq!(journal.state().count(kind::DENIED), 1001, "{status}");
+        assert_eq!(metric(&pipeline, "events_lost_total"), 0);
+    }
+}
+
+#[test]
+fn an_event_that_is_too_large_for_a_proxy_waits_and_blocks_no_other() {
+    let (folder, journal) = (tempfile::tempdir().unwrap(), Journal::start());
+    journal.state().outage = Some(Outage::SizeLimit(413, 4000));
+    let (pipeline, large) =
+        (start(&sending_to(journal.url(), folder.path())), refusal("a", &"x".repeat(4000)));
+    pipeline.submit([vec![large.clone()], refusals("a", 60)].concat());
+    journal.wait_until(|state| state.events.len() == 60);
+    journal.state().outage = None;
+    journal.wait_until(|state| state.events.len() > 60);
+    assert_eq!(journal.state().events[60], json!(large));
+}
+
+#[test]
+fn a_journal_that_is_slow_for_each_event_gets_smaller_batches() {
+    let (folder, journal) = (tempfile::tempdir().unwrap(), Journal::start());
+    journal.state().outage = Some(Outage::SizeLimit(504, 20_000));
+    let (pipeline, events) = (start(&sending_to(journal.url(), folder.path())), refusals("a", 300));
+    pipeline.submit(events.clone());
+    journal.wait_until(|state| state.events == as_json(&events));
+}
+
+#[test]
+fn a_journal_that_is_slow_for_each_request_is_waited_for() {
+    let (folder, journal) = (tempfile::tempdir().unwrap(), Journal::start());
+    journal.state().outage = Some(Outage::Slow(std::time::Duration::from_millis(1200)));
+    let mut config = sending_to(journal.url(), folder.path());
+    config.journal.as_mut().unwrap().timeout_seconds = 1.try_into().unwrap();
+    let (pipeline, events) = (start(&config), refusals("a", 101));
+    pipeline.submit(events.clone());
+    journal.wait_until(|state| state.events == as_json(&events));
+}
+
+#[test]
 fn a_project_that_the_token_lacks_waits_for_a_better_token() {
     let (folder, journal) = (tempfile::tempdir().unwrap(), Journal::start());
     journal.state().tokens =

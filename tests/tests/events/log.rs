@@ -5,7 +5,6 @@ use std::os::unix::fs::MetadataExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use fs_agent::events::{LogError, PipelineError};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::*;
@@ -56,14 +55,19 @@ fn only_the_owner_and_the_group_may_read_the_log() {
 }
 
 #[test]
-fn a_file_that_is_no_log_of_this_version_is_refused_and_left_alone() {
+fn a_database_that_is_no_log_of_this_version_is_left_alone_and_events_are_counted() {
     let folder = tempfile::tempdir().unwrap();
     let config = config(folder.path());
-    let refusal = |content: &[u8]| {
+    let leaves_alone = |content: &[u8]| {
         std::fs::write(&config.log, content).unwrap();
-        let Err(PipelineError::Log(error)) = Pipeline::start(config.clone()) else { panic!() };
+        let pipeline = start(&config);
+        assert!(!store(&pipeline, refusals("a", 3)));
         assert_eq!(std::fs::read(&config.log).unwrap(), content);
-        error
+        std::fs::remove_file(&config.log).unwrap();
+        assert!(store(&pipeline, refusals("a", 1)));
+        assert_eq!(recorded_and_lost(&logged(&config)), (1, 3));
+        drop(pipeline);
+        std::fs::remove_file(beside(&config, "-wal")).unwrap();
     };
     // The header of an empty database, with its user version and application id.
     let database = |stamp: &[u8; 12]| {
@@ -73,9 +77,8 @@ fn a_file_that_is_no_log_of_this_version_is_refused_and_left_alone() {
         page[100..107].copy_from_slice(b"\x0d\0\0\0\0\x02\0");
         page
     };
-    assert!(matches!(refusal(&b"notes\n".repeat(100)), LogError::Database(..)));
-    assert!(matches!(refusal(&database(b"\0\0\0\x01\0\0\0\0else")), LogError::Foreign(_)));
-    assert!(matches!(refusal(&database(b"\0\0\0\x03\0\0\0\0fsag")), LogError::Version(_, 3)));
+    leaves_alone(&database(b"\0\0\0\x01\0\0\0\0else"));
+    leaves_alone(&database(b"\0\0\0\x03\0\0\0\0fsag"));
 }
 
 #[test]

@@ -1,13 +1,17 @@
 //! The event pipeline, from `submit` to the log, the Journal, journald and `fs-agent events`.
 
 mod command;
+mod damage;
 mod delivery;
+mod faults;
+mod fuzz;
 mod journald;
 mod log;
 mod migration;
 mod shares;
+mod sums;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 
 use fs_agent::events::{Batch, Config, Context, Event, Filter, LogReader, Pipeline, kind};
@@ -51,6 +55,13 @@ fn refusal(run: &str, path: &str) -> Event {
         .with("count", 1)
 }
 
+fn change(run: &str, operation: &str, path: &str) -> Event {
+    Event::new(kind::CHANGED, &context(run))
+        .with("operation", operation)
+        .with("path", path)
+        .with("count", 1)
+}
+
 fn refusals(run: &str, count: usize) -> Vec<Event> {
     (0..count).map(|number| refusal(run, &format!("secrets/{number}"))).collect()
 }
@@ -61,6 +72,16 @@ fn store(pipeline: &Pipeline, batch: impl Into<Batch>) -> bool {
     let done = Box::new(move |is_durable| sender.send(is_durable).unwrap());
     pipeline.submit(Batch { done: Some(done), ..batch.into() });
     receiver.recv().unwrap()
+}
+
+/// The file whose name is the log's and then `suffix`.
+fn beside(config: &Config, suffix: &str) -> PathBuf {
+    config.log.with_file_name(format!("events.db{suffix}"))
+}
+
+/// Cuts a file to `length` bytes from another process, as closing it here would drop SQLite's locks.
+fn truncate(file: &Path, length: u64) {
+    fs_tests::sh("/".as_ref(), &format!("truncate -s {length} '{}'", file.display()));
 }
 
 fn logged(config: &Config) -> Vec<Event> {

@@ -7,9 +7,13 @@ use super::*;
 
 const DUMP: &str = include_str!("format-1.sql");
 
-/// Makes the log from the dump, and returns the events in the dump's text.
-fn restore(config: &Config) -> Vec<Event> {
+/// Makes the log from the dump, and returns its events.
+pub fn restore(config: &Config) -> Vec<Event> {
     run_sql(config, &format!("\n{DUMP}"));
+    dumped_events()
+}
+
+pub fn dumped_events() -> Vec<Event> {
     let events = DUMP.lines().filter_map(|line| Some(&line[line.find("{\"schema\"")?..]));
     events.map(|json| serde_json::from_str(json).unwrap()).collect()
 }

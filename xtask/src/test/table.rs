@@ -17,7 +17,7 @@ const SUITES: &[Suite] = &[
     suite("codex", &[Native, Bpf6_12]).with_npm("@openai/codex@0.177.4"),
     suite("daemon", &[Bpf6_1, Landlock6_1]).own_daemon().needs(&[("strace", "strace"), JSON_SCHEMA]),
     suite("daemon-load", &[Bpf6_12]).own_daemon().needs(&[GO]),
-    suite("events", &[Native, User]),
+    suite("events", &[Native, User]).needs(&[("strace", "strace")]),
     suite("events-system", &[ServiceLandlock]),
     suite("gateway", &[Native, User]),
     suite("gateway-socket", &[Bpf6_12, Landlock6_1]),

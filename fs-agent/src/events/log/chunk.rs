@@ -17,6 +17,17 @@ pub(in crate::events) enum Class {
     Other,
 }
 
+impl Class {
+    fn of(event: &Event) -> Self {
+        match event.kind() {
+            kind::CHANGED | kind::FILE_CHANGED => Self::Changes,
+            kind::DENIED => Self::Refusals,
+            kind::EVENTS_LOST => Self::Losses,
+            _ => Self::Other,
+        }
+    }
+}
+
 /// Consecutive events of one run and class, as JSON Lines. A flood then costs a row, and its index
 /// entries, for every fifty events.
 #[derive(Clone, Debug)]
@@ -35,34 +46,44 @@ impl Chunk {
     pub(in crate::events) fn pack(events: impl IntoIterator<Item = Event>) -> Vec<Self> {
         let mut chunks: Vec<Self> = Vec::new();
         for event in events {
-            let class = match event.kind() {
-                kind::CHANGED => Class::Changes,
-                kind::DENIED => Class::Refusals,
-                kind::EVENTS_LOST => Class::Losses,
-                _ => Class::Other,
-            };
-            let time = event.occurred_at().as_microsecond();
             let chunk = match chunks.last_mut() {
                 Some(last)
-                    if last.has_room() && (last.class, &last.scope) == (class, event.scope()) =>
+                    if last.has_room()
+                        && (last.class, &last.scope) == (Class::of(&event), event.scope()) =>
                 {
                     last
                 }
-                _ => chunks.push_mut(Self {
-                    scope: event.scope().clone(),
-                    class,
-                    lines: Vec::with_capacity(1024),
-                    count: 0,
-                    tally: Tally::default(),
-                    times: (time, time),
-                }),
+                _ => chunks.push_mut(Self::starting_with(&event)),
             };
             event.write_line(&mut chunk.lines);
-            chunk.count += 1;
-            chunk.tally += event.tally();
-            chunk.times = (chunk.times.0.min(time), chunk.times.1.max(time));
+            chunk.count_in(&event);
         }
         chunks
+    }
+
+    /// An empty chunk for `event` and those like it.
+    pub(super) fn starting_with(event: &Event) -> Self {
+        Self {
+            scope: event.scope().clone(),
+            class: Class::of(event),
+            lines: Vec::with_capacity(1024),
+            count: 0,
+            tally: Tally::default(),
+            times: (i64::MAX, i64::MIN),
+        }
+    }
+
+    /// Accounts for `event`, whose line has been added.
+    pub(super) fn count_in(&mut self, event: &Event) {
+        let time = event.occurred_at().as_microsecond();
+        self.count += 1;
+        self.tally += event.tally();
+        self.times = (self.times.0.min(time), self.times.1.max(time));
+    }
+
+    /// A bit for each line.
+    pub(super) fn all_lines(&self) -> u64 {
+        (1 << self.count) - 1
     }
 
     /// About what it takes in the log. The run's name is in a column and in an index as well.

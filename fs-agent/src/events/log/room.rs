@@ -52,12 +52,8 @@ impl Log {
         let victims = eviction::choose(self.candidates()?, wanted, self.capacity);
         let mut lost = Tally::default();
         let mut by_owner: HashMap<Owner, (i64, Tally)> = HashMap::new();
-        let sql = "DELETE FROM outbox WHERE id = ? RETURNING refusals, changes, others";
         for victim in &victims {
-            let tally = self.db.prepare_cached(sql)?.query_row([victim.id], |row| {
-                let [refusals, changes, others] = [0, 1, 2].map(|column| unsigned(row, column));
-                Ok(Tally { refusals: refusals?, changes: changes?, others: others? })
-            })?;
+            let tally = self.take_from_outbox(victim.id)?;
             by_owner.entry(victim.owner).or_insert((victim.id, Tally::default())).1 += tally;
             if victim.class != Class::Losses {
                 lost += tally;
@@ -88,7 +84,7 @@ impl Log {
             Ok(Candidate { id, owner: Owner { run, uid }, class, bytes: bytes.into() })
         })?;
         let mut candidates: Vec<Candidate> = candidates.collect::<Result<_, _>>()?;
-        candidates.retain(|candidate| self.in_flight.binary_search(&candidate.id).is_err());
+        candidates.retain(|candidate| !self.in_flight.contains_key(&candidate.id));
         Ok(candidates)
     }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rusqlite::Connection;
 
-use super::{Log, LogError, Owner};
+use super::{Log, LogError, Owner, read_tally};
 
 pub(super) const VERSION: i64 = 2;
 /// "fsag", which tells the log from any other database.
@@ -24,7 +24,12 @@ const FORMAT_1: &str = "
         attempts INTEGER NOT NULL DEFAULT 0, due INTEGER NOT NULL DEFAULT 0);
     CREATE INDEX outbox_by_due ON outbox (due);
     CREATE TABLE checkpoint (key TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;";
-const FORMAT_2: &str = "ALTER TABLE outbox ADD COLUMN uid INTEGER;";
+/// The one row of `totals` has the sums over `outbox`, which say what a damaged log has lost.
+const FORMAT_2: &str = "
+    ALTER TABLE outbox ADD COLUMN uid INTEGER;
+    CREATE TABLE totals (
+        refusals INTEGER NOT NULL, changes INTEGER NOT NULL, others INTEGER NOT NULL);
+    INSERT INTO totals VALUES (0, 0, 0);";
 
 /// The format of the log `db`, or 0 for an empty database.
 pub(super) fn version(db: &Connection, path: &Path) -> Result<i64, LogError> {
@@ -45,19 +50,20 @@ impl Log {
         if version == VERSION {
             return Ok(());
         }
-        let transaction = self.db.unchecked_transaction()?;
-        if version == 0 {
-            self.db.execute_batch(FORMAT_1)?;
-        }
-        self.db.execute_batch(FORMAT_2)?;
-        let mut ids = self.db.prepare("SELECT id FROM outbox")?;
-        let ids: Vec<i64> = ids.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
-        for id in ids {
-            let Owner { run, uid } = Owner::of(&self.scope(id)?);
-            self.run("UPDATE outbox SET owner = ?, uid = ? WHERE id = ?", (run, uid, id))?;
-        }
-        self.db.pragma_update(None, "application_id", APPLICATION_ID)?;
-        self.db.pragma_update(None, "user_version", VERSION)?;
-        transaction.commit()
+        self.transaction(|| {
+            if version == 0 {
+                self.db.execute_batch(FORMAT_1)?;
+            }
+            self.db.execute_batch(FORMAT_2)?;
+            let mut rows = self.db.prepare("SELECT refusals, changes, others, id FROM outbox")?;
+            let rows = rows.query_map([], |row| Ok((read_tally(row)?, row.get::<_, i64>(3)?)))?;
+            for (tally, id) in rows.collect::<Result<Vec<_>, _>>()? {
+                let Owner { run, uid } = Owner::of(&self.scope(id)?);
+                self.run("UPDATE outbox SET owner = ?, uid = ? WHERE id = ?", (run, uid, id))?;
+                self.adjust_totals(tally, u64::wrapping_add);
+            }
+            self.db.pragma_update(None, "application_id", APPLICATION_ID)?;
+            self.db.pragma_update(None, "user_version", VERSION)
+        })
     }
 }

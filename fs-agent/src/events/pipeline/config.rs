@@ -1,5 +1,6 @@
 //! Where a daemon's events go.
 
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use serde::Deserialize;
@@ -13,7 +14,7 @@ pub struct Config {
     /// The log's file.
     pub log: PathBuf,
     /// The size to which the log is held, in MiB.
-    pub log_megabytes: std::num::NonZeroU32,
+    pub log_megabytes: NonZeroU32,
     /// The group that may read the log, beside its owner.
     #[serde(skip)]
     pub group: Option<u32>,
@@ -27,7 +28,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             log: LOG_PATH.into(),
-            log_megabytes: const { std::num::NonZeroU32::new(256).unwrap() },
+            log_megabytes: const { NonZeroU32::new(256).unwrap() },
             group: None,
             journald: Some("/run/systemd/journal/socket".into()),
             journal: None,
@@ -45,4 +46,28 @@ pub struct JournalConfig {
     pub token_file: Option<PathBuf>,
     /// PEM certificates to trust instead of the system's.
     pub ca_file: Option<PathBuf>,
+    /// How it is told of allowed changes.
+    #[serde(default)]
+    pub changes: Changes,
+    /// How long to wait for an answer at first. The wait grows for a Journal that is slower.
+    #[serde(default = "usual_timeout")]
+    pub timeout_seconds: NonZeroU32,
+}
+
+fn usual_timeout() -> NonZeroU32 {
+    const { NonZeroU32::new(15).unwrap() }
+}
+
+/// How the Journal is told of allowed changes. The log keeps each one in any case.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Changes {
+    /// Summed up for each file, and for each build or dependency folder.
+    #[default]
+    Summed,
+    /// The same, with the type that Temporality's file views list.
+    #[serde(rename = "file.changed")]
+    FileChanged,
+    /// One by one, as they are in the log.
+    Each,
 }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Shared;
-use super::journal::{Answer, BYTES_MAX, EVENTS_MAX, Fate, Journal};
+use super::journal::{Answer, BYTES_MAX, Fate, Journal, Outage};
+use super::{Changes, Shared, sums};
 use crate::events::log::{Log, Losses, Parcel};
-use crate::events::{Event, Scope};
+use crate::events::{Event, Scope, kind};
 use crate::text::escaped;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -17,15 +17,13 @@ const REJECTED: &str = "rejected_by_journal";
 pub(super) struct Courier {
     shared: Arc<Shared>,
     journal: Journal,
-    /// Whether the Journal took any of the latest new events. One that calls them all invalid is
-    /// itself at fault, and they are kept until it is mended.
-    is_sound: bool,
+    changes: Changes,
     last_complaint: Option<Instant>,
 }
 
 impl Courier {
-    pub(super) fn new(shared: Arc<Shared>, journal: Journal) -> Self {
-        Self { shared, journal, is_sound: false, last_complaint: None }
+    pub(super) fn new(shared: Arc<Shared>, journal: Journal, changes: Changes) -> Self {
+        Self { shared, journal, changes, last_complaint: None }
     }
 
     /// Works until the pipeline stops.
@@ -35,7 +33,7 @@ impl Courier {
 
     /// Each of these steps gives `None` once the pipeline stops.
     fn round(&mut self) -> Option<()> {
-        let mut parcels = self.with_log(Log::claim)?;
+        let mut parcels = self.claim()?;
         if parcels.is_empty() {
             // The writer wakes this thread after a commit. The time is for what was put off.
             std::thread::park_timeout(Duration::from_secs(1));
@@ -47,53 +45,70 @@ impl Courier {
         let (places, events): (Vec<_>, Vec<_>) = unsent.unzip();
         let mut fates = Vec::with_capacity(events.len());
         while fates.len() < events.len() {
-            let rest = &events[fates.len()..];
-            let mut bytes = 0;
-            let fits = rest.iter().take(EVENTS_MAX).take_while(|json| {
-                bytes += json.len();
-                bytes <= BYTES_MAX
-            });
-            match fits.count() {
-                0 => fates.push(Fate::Rejected("it is larger than a request may be".into())),
-                count => self.send(&rest[..count], &mut fates)?,
-            }
+            self.persist(|courier| {
+                courier.send_next(&events, &mut fates).map_err(|outage| outage.to_string())
+            })?;
         }
         let is_fruitful = fates.contains(&Fate::Stored);
-        self.is_sound =
-            is_fruitful || (self.is_sound && !parcels.iter().any(|parcel| parcel.is_new));
-        let losses = self.account(&events, &fates);
+        let (losses, lost) = self.account(&events, &fates);
         for ((number, place), fate) in places.into_iter().zip(fates) {
-            if self.is_final(&fate) {
+            if !matches!(fate, Fate::PutOff(_)) {
                 Parcel::strike(&mut parcels[number], place);
             }
         }
-        self.with_log(|log| log.settle(&parcels, &losses))?;
+        if self.with_log(|log| log.settle(&parcels, &losses))? {
+            self.shared.metrics.lost.add(lost);
+        }
         if !is_fruitful {
             self.pause(Duration::from_secs(1));
         }
         Some(())
     }
 
-    fn is_final(&self, fate: &Fate) -> bool {
-        match fate {
-            Fate::Stored | Fate::Rejected(_) => true,
-            Fate::Invalid(_) => self.is_sound,
-            Fate::PutOff(_) => false,
+    /// The chunks that are due, with the changes in the form that the operator has chosen.
+    fn claim(&mut self) -> Option<Vec<Parcel>> {
+        let summed_as = match self.changes {
+            Changes::Summed => kind::CHANGED,
+            Changes::FileChanged => kind::FILE_CHANGED,
+            Changes::Each => {
+                return self.with_log(|log| log.release_changes().and_then(|()| log.claim()));
+            }
+        };
+        // On a full disk the changes must wait, but what is stored can still be sent.
+        match self.shared.with_log(|log| log.sum_changes(|changes| sums::sum(changes, summed_as))) {
+            Ok(evicted) => self.shared.metrics.lost.add(evicted),
+            Err(error) => self.complain("cannot sum up changes for now", &super::chain(&error)),
         }
+        self.with_log(Log::claim)
     }
 
-    /// Adds a fate for each of `events`. A batch that fails whole is halved to find the culprit.
-    fn send(&mut self, events: &[&[u8]], fates: &mut Vec<Fate>) -> Option<()> {
-        let answer = self.persist(|courier| {
-            let answer = courier.journal.post(events);
-            let is_whole = matches!(&answer, Ok(Answer::Each(each)) if each.iter().all(|fate| *fate == Fate::Stored));
-            courier.shared.metrics.journal_failures.add((!is_whole).into());
-            answer.map_err(|outage| outage.to_string())
-        })?;
+    /// Sends as many of the `events` that have no fate yet as one request should hold.
+    fn send_next(&mut self, events: &[&[u8]], fates: &mut Vec<Fate>) -> Result<(), Outage> {
+        let (rest, mut bytes) = (&events[fates.len()..], 0);
+        let fits = rest.iter().take(self.journal.events_max()).take_while(|json| {
+            bytes += json.len();
+            bytes <= BYTES_MAX
+        });
+        match fits.count() {
+            0 => fates.push(Fate::Rejected("it is larger than a request may be".into())),
+            count => self.send(&rest[..count], fates)?,
+        }
+        Ok(())
+    }
+
+    /// Adds a fate for each of `events` in turn. A batch that fails whole is halved to find the cause.
+    fn send(&mut self, events: &[&[u8]], fates: &mut Vec<Fate>) -> Result<(), Outage> {
+        let answer = self.journal.post(events);
+        let is_whole = matches!(&answer, Ok(Answer::Each(each)) if each.iter().all(|fate| *fate == Fate::Stored));
+        self.shared.metrics.journal_failures.add((!is_whole).into());
         let project = |json: &&[u8]| parse(json).and_then(|event| event.scope().project.clone());
-        match answer {
+        match answer? {
             Answer::Each(each) => fates.extend(each),
-            Answer::Invalid(why) if events.len() == 1 => fates.push(Fate::Invalid(why)),
+            // If the event keeps the Journal's rules, the fault is with the Journal or a proxy.
+            Answer::Invalid(why) if events.len() == 1 => {
+                let is_valid = parse(events[0]).is_some_and(|event| event.is_valid());
+                fates.push(if is_valid { Fate::PutOff(why) } else { Fate::Rejected(why) });
+            }
             // Rights are by project, and an operator can still grant them.
             Answer::Forbidden(why) if events.iter().map(project).is_sorted_by(|a, b| a == b) => {
                 fates.extend(std::iter::repeat_n(Fate::PutOff(why), events.len()));
@@ -104,24 +119,22 @@ impl Courier {
                 self.send(back, fates)?;
             }
         }
-        Some(())
+        Ok(())
     }
 
-    /// Counts the fates, and returns the losses that the Journal must hear of.
-    fn account(&mut self, events: &[&[u8]], fates: &[Fate]) -> Losses {
-        let mut losses = Losses::default();
+    /// Counts the fates. Returns the losses that the Journal must hear of, and how many are new.
+    fn account(&mut self, events: &[&[u8]], fates: &[Fate]) -> (Losses, u64) {
+        let (mut losses, mut lost) = (Losses::default(), 0_u64);
         for (json, fate) in events.iter().zip(fates) {
             match fate {
                 Fate::Stored => self.shared.metrics.delivered.add(1),
-                Fate::PutOff(why) | Fate::Invalid(why) if !self.is_final(fate) => {
-                    self.complain("the Journal put an event off", why);
-                }
-                Fate::PutOff(why) | Fate::Invalid(why) | Fate::Rejected(why) => {
+                Fate::PutOff(why) => self.complain("the Journal put an event off", why),
+                Fate::Rejected(why) => {
                     self.complain("the Journal rejected an event for good", why);
                     let Some(event) = parse(json) else { continue };
                     // If the count is rejected too, its context may be why; without one, give up.
                     if event.text("cause") != Some(REJECTED) {
-                        self.shared.metrics.lost.add(event.tally().total());
+                        lost = lost.saturating_add(event.tally().total());
                         losses.add(event.scope().clone(), REJECTED, event.tally());
                     } else if *event.scope() != Scope::default() {
                         losses.add(Scope::default(), REJECTED, event.tally());
@@ -129,7 +142,7 @@ impl Courier {
                 }
             }
         }
-        losses
+        (losses, lost)
     }
 
     fn with_log<T>(&mut self, mut work: impl FnMut(&mut Log) -> rusqlite::Result<T>) -> Option<T> {
@@ -160,7 +173,8 @@ impl Courier {
     }
 
     fn complain(&mut self, what: &str, why: &str) {
-        if self.last_complaint.is_none_or(|last| last.elapsed() >= LONGEST_PAUSE) {
+        let is_due = self.last_complaint.is_none_or(|last| last.elapsed() >= LONGEST_PAUSE);
+        if is_due && !self.shared.is_stopping() {
             self.last_complaint = Some(Instant::now());
             tracing::warn!("{what}: {}", escaped(&why[..why.floor_char_boundary(500)]));
         }

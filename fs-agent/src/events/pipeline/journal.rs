@@ -2,20 +2,21 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use serde::Deserialize;
 use ureq::http::{HeaderValue, Uri};
 use ureq::tls::{PemItem, RootCerts, TlsConfig};
 
+use super::pace::Pace;
 use super::{JournalConfig, PipelineError};
 
-pub(super) const EVENTS_MAX: usize = 100;
 /// The Journal's 1 MiB, less the wrapper and the commas.
 pub(super) const BYTES_MAX: usize = (1 << 20) - 256;
 const ROUTE: &str = "/v1/observations/events";
-const TIMEOUT: Duration = Duration::from_secs(15);
+/// A request that fails only after this long may have been cut off for its duration.
+const SLOW: Duration = Duration::from_secs(1);
 
 /// What became of one event.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,8 +24,6 @@ pub(super) enum Fate {
     Stored,
     /// The Journal may take it later.
     PutOff(String),
-    /// The Journal calls it invalid, which may be the fault of either.
-    Invalid(String),
     /// It will never be taken.
     Rejected(String),
 }
@@ -34,7 +33,7 @@ pub(super) enum Answer {
     Each(Vec<Fate>),
     /// The token is not good for some project of the batch.
     Forbidden(String),
-    /// Some event of the batch is invalid or too large.
+    /// Some event of the batch is called invalid or too large, rightly or not.
     Invalid(String),
 }
 
@@ -70,6 +69,7 @@ pub(super) struct Journal {
     url: Uri,
     token_file: Option<PathBuf>,
     authorization: Option<HeaderValue>,
+    pace: Pace,
 }
 
 impl Journal {
@@ -93,7 +93,6 @@ impl Journal {
             .proxy(None)
             .max_redirects(0)
             .http_status_as_error(false)
-            .timeout_global(Some(TIMEOUT))
             .user_agent(concat!("fs-agent/", env!("CARGO_PKG_VERSION")))
             .tls_config(tls.build());
         Ok(Self {
@@ -101,16 +100,37 @@ impl Journal {
             url: url.ok_or(PipelineError::Url(config.url))?,
             token_file: config.token_file,
             authorization: None,
+            pace: Pace::new(Duration::from_secs(config.timeout_seconds.get().into())),
         })
+    }
+
+    /// How many events the next request should have at most.
+    pub(super) fn events_max(&self) -> usize {
+        self.pace.events
     }
 
     /// Posts `events`, which are JSON and within the limits.
     pub(super) fn post(&mut self, events: &[&[u8]]) -> Result<Answer, Outage> {
+        let start = Instant::now();
+        let answer = self.exchange(events);
+        match &answer {
+            Ok(_) => self.pace.answered(start.elapsed()),
+            Err(Outage::Transport(ureq::Error::Timeout(_)) | Outage::Status(408 | 504)) => {
+                self.pace.slow_down();
+            }
+            Err(_) if start.elapsed() >= SLOW => self.pace.slow_down(),
+            Err(_) => {}
+        }
+        answer
+    }
+
+    fn exchange(&mut self, events: &[&[u8]]) -> Result<Answer, Outage> {
         if let (None, Some(path)) = (&self.authorization, &self.token_file) {
             self.authorization =
                 bearer(path).map_err(|error| Outage::Token(path.clone(), error))?;
         }
-        let mut request = self.agent.post(&self.url).content_type("application/json");
+        let request = self.agent.post(&self.url).config().timeout_global(Some(self.pace.timeout));
+        let mut request = request.build().content_type("application/json");
         if let Some(authorization) = &self.authorization {
             request = request.header("authorization", authorization);
         }
@@ -121,7 +141,7 @@ impl Journal {
             self.authorization = None;
         }
         let body = serde_json::from_slice::<Body>(&response.body_mut().read_to_vec()?).ok();
-        // Only the Journal's own word condemns an event: a proxy, or TLS on a plain port, gives 400 too.
+        // A proxy, or TLS on a plain port, gives 400 too, and halving the batch would not help.
         match (status, body) {
             (200 | 207, Some(body)) if body.results.len() == events.len() => {
                 Ok(Answer::Each(body.results.into_iter().map(fate).collect()))

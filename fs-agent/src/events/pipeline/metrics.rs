@@ -23,6 +23,7 @@ pub(super) struct Metrics {
     pub(super) lost: Number,
     pub(super) log_bytes: Number,
     pub(super) log_failures: Number,
+    pub(super) log_replacements: Number,
     pub(super) delivered: Number,
     pub(super) journal_failures: Number,
     pub(super) journal_lag: Number,
@@ -36,6 +37,7 @@ impl fmt::Display for Metrics {
             ("events_lost_total", &self.lost, "Occurrences of which only a count is left."),
             ("log_bytes", &self.log_bytes, "The size of the event log."),
             ("log_failures_total", &self.log_failures, "Failed writes to the event log."),
+            ("log_replacements_total", &self.log_replacements, "Damaged logs that were replaced."),
             ("journal_delivered_total", &self.delivered, "Events that the Journal took."),
             (
                 "journal_failures_total",

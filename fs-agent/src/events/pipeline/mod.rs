@@ -5,7 +5,10 @@ mod courier;
 mod journal;
 mod journald;
 mod metrics;
+mod open_log;
+mod pace;
 mod queue;
+mod sums;
 mod writer;
 
 use std::collections::BTreeMap;
@@ -16,11 +19,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread::JoinHandle;
 
-pub use self::config::{Config, JournalConfig};
+pub use self::config::{Changes, Config, JournalConfig};
 use self::courier::Courier;
 use self::journal::Journal;
 use self::journald::Journald;
 use self::metrics::Metrics;
+use self::open_log::OpenLog;
 pub use self::queue::Done;
 use self::queue::Queue;
 use self::writer::Writer;
@@ -32,9 +36,6 @@ use crate::sync::lock;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum PipelineError {
-    /// The log is unusable, for a reason other than a full disk.
-    #[error(transparent)]
-    Log(#[from] LogError),
     /// The Journal's address is malformed.
     #[error("the Journal's address {0:?} is not of the form http(s)://host[:port][/prefix]")]
     Url(String),
@@ -77,11 +78,9 @@ pub struct Pipeline {
 }
 
 struct Shared {
-    config: Config,
     queue: Mutex<Queue>,
     submitted: Condvar,
-    /// `None` while the disk is too full to open it.
-    log: Mutex<Option<Log>>,
+    log: Mutex<OpenLog>,
     metrics: Metrics,
     stopping: AtomicBool,
 }
@@ -90,21 +89,25 @@ impl Pipeline {
     /// Starts the threads. Also returns the checkpoint as it was last stored.
     ///
     /// # Errors
-    /// If the configuration or the log is unusable. A full disk or an absent Journal is no error.
+    /// If the configuration is unusable. Nothing about the log or the Journal is an error: a damaged
+    /// log is replaced, and events are only counted for as long as there is no log.
     pub fn start(config: Config) -> Result<(Self, BTreeMap<String, u64>), PipelineError> {
-        let journal = config.journal.clone().map(Journal::new).transpose()?;
-        let journald = config.journald.clone().map(Journald::start).transpose()?;
-        let (queue, submitted, log, metrics, stopping) = Default::default();
-        let shared = Arc::new(Shared { config, queue, submitted, log, metrics, stopping });
-        let checkpoint = match shared.with_log(|log| log.checkpoint()) {
-            Err(error) if error.is_lack_of_space() => BTreeMap::new(),
-            result => result?,
+        let log = Mutex::new(OpenLog::new(&config));
+        let changes = config.journal.as_ref().map(|journal| journal.changes).unwrap_or_default();
+        let journal = config.journal.map(Journal::new).transpose()?;
+        let journald = config.journald.map(Journald::start).transpose()?;
+        let (queue, submitted, metrics, stopping) = Default::default();
+        let shared = Arc::new(Shared { queue, submitted, log, metrics, stopping });
+        let (checkpoint, failure) = match shared.with_log(|log| Ok(log.checkpoint())) {
+            Ok(checkpoint) => (checkpoint, None),
+            Err(error) => (BTreeMap::new(), Some(error)),
         };
         let mut pipeline = Self { shared: Arc::clone(&shared), writer: None };
-        let courier = journal.map(|journal| Courier::new(Arc::clone(&shared), journal));
+        let courier = journal.map(|journal| Courier::new(Arc::clone(&shared), journal, changes));
         let courier =
             courier.map(|courier| spawn("events-journal", || courier.run())).transpose()?;
-        let writer = Writer::new(shared, courier.map(|handle| handle.thread().clone()), journald);
+        let writer =
+            Writer::new(shared, courier.map(|handle| handle.thread().clone()), journald, failure);
         pipeline.writer = Some(spawn("events-log", || writer.run())?);
         Ok((pipeline, checkpoint))
     }
@@ -156,22 +159,9 @@ impl Shared {
 
     fn with_log<T>(
         &self,
-        work: impl FnOnce(&mut Log) -> rusqlite::Result<T>,
+        work: impl FnMut(&mut Log) -> rusqlite::Result<T>,
     ) -> Result<T, LogError> {
-        let Config { log: path, log_megabytes, group, journal, .. } = &self.config;
-        let failed = |error| LogError::Database(path.clone(), error);
-        match &mut *lock(&self.log) {
-            Some(log) => work(log),
-            closed => {
-                let mut log = Log::open(path, u64::from(log_megabytes.get()) << 20, *group)?;
-                // The daemon may have died while it sent these, so they must not be evicted.
-                if journal.is_some() {
-                    log.claim().map_err(failed)?;
-                }
-                work(closed.insert(log))
-            }
-        }
-        .map_err(failed)
+        lock(&self.log).with(&self.metrics, work)
     }
 }
 

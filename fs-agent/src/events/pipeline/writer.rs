@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::journald::Journald;
 use super::queue::Queue;
 use super::{Shared, chain, lock};
-use crate::events::log::{Class, Losses, Marks};
+use crate::events::log::{Class, Log, LogError, Losses, Marks};
 
 /// How often a failed write is tried again, and the gauges are refreshed.
 const TICK: Duration = Duration::from_secs(1);
@@ -29,12 +29,16 @@ impl Writer {
         shared: Arc<Shared>,
         courier: Option<Thread>,
         journald: Option<Journald>,
+        failure: Option<LogError>,
     ) -> Self {
-        Self { shared, courier, journald, owed: Default::default(), is_failing: false }
+        let is_failing = failure.inspect(complain).is_some();
+        Self { shared, courier, journald, owed: Default::default(), is_failing }
     }
 
     /// Works until the pipeline stops and the queue is empty.
     pub(super) fn run(mut self) {
+        // Damage leads to a replacement. Any other failure shows at the next write.
+        _ = self.shared.with_log(Log::verify);
         loop {
             self.measure();
             let shared = &self.shared;
@@ -47,6 +51,16 @@ impl Writer {
             if is_last {
                 break;
             }
+        }
+        // This replaces a log that the last write found damaged.
+        self.measure();
+        lock(&self.shared.log).stop();
+        if !self.owed.0.is_empty() {
+            let counts = self.owed.0.events().map(|event| event.tally().total());
+            let count = counts.fold(0, u64::saturating_add);
+            tracing::error!(
+                "the event log is still unwritable, and lacks the count of {count} events"
+            );
         }
         self.courier.inspect(Thread::unpark);
         if let Some(journald) = self.journald {
@@ -63,7 +77,7 @@ impl Writer {
         if !(chunks.is_empty() && losses.is_empty() && marks.is_empty()) {
             let result = self.shared.with_log(|log| log.append(&chunks, losses, marks));
             match (&result, std::mem::replace(&mut self.is_failing, result.is_err())) {
-                (Err(error), false) => tracing::error!("events are only counted: {}", chain(error)),
+                (Err(error), false) => complain(error),
                 (Ok(_), true) => tracing::info!("the event log works again"),
                 _ => {}
             }
@@ -83,8 +97,9 @@ impl Writer {
                 }
             }
         }
+        let is_stored = self.owed.0.is_empty() && self.owed.1.is_empty();
         for done in waiting {
-            done(!self.is_failing);
+            done(is_stored);
         }
         if let Some(journald) = &mut self.journald {
             journald.offer(chunks);
@@ -103,4 +118,12 @@ impl Writer {
                 .set(self.courier.as_ref().map_or(0, |_| lag.try_into().unwrap_or(0)));
         }
     }
+}
+
+fn complain(error: &LogError) {
+    let remedy = match error {
+        LogError::Foreign(_) | LogError::Version(..) => "move the file away, or set events.log",
+        _ => "free space on its disk, or repair it",
+    };
+    tracing::error!("events are only counted: {}; {remedy}", chain(error));
 }
