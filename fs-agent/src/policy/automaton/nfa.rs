@@ -70,6 +70,8 @@ pub(super) struct Node {
     /// The node after a `**` that follows a name that ends here.
     pub deep: Option<u32>,
     pub slash: Option<u32>,
+    /// Whether it, or a node that it leads to, matters after the end of the present name.
+    pub outlives_name: bool,
     /// Its symbols and classes, in [`Nfa::edges`].
     edges: Range<u32>,
     /// The first pattern that passes through it, in [`Nfa::patterns`].
@@ -333,6 +335,10 @@ impl<'a> Builder<'a> {
         self.key.extend_from_slice(edges.as_flattened());
         let node = self.shapes.intern(&self.key);
         if node as usize == self.nfa.nodes.len() {
+            let outlives_name = stay == Stay::Always
+                || edges.iter().any(|&[label, target]| {
+                    matches!(label, DEEP | SLASH) || self.nfa.node(target).outlives_name
+                });
             let first = id(self.nfa.edges.len());
             self.nfa.edges.extend(edges.iter().filter(|e| !matches!(e[0], STAR | DEEP | SLASH)));
             let (edges, slash) = (first..id(self.nfa.edges.len()), slash.filter(|_| !is_final));
@@ -344,6 +350,7 @@ impl<'a> Builder<'a> {
                 star: skip,
                 deep,
                 slash,
+                outlives_name,
                 edges,
                 owner,
             });

@@ -194,6 +194,7 @@ impl Subsets<'_> {
         if lost.contains(Rights::WRITE) {
             lost = lost.with(Rights::FOLDER).with(Rights::SYMLINK);
         }
+        drop_needless_names(nfa, next);
         self.key.clear();
         self.key.push(lost.0 | flags);
         for nodes in next.chunk_by(|&a, &b| nfa.node(a).group == nfa.node(b).group) {
@@ -232,6 +233,28 @@ fn withheld(nfa: &Nfa<'_>, nodes: impl Iterator<Item = u32>) -> Rights {
         while groups.next_if_eq(&index).is_some() {}
     }
     rights
+}
+
+/// In a folder that some bars have closed, or that an exception has opened for good, it makes no
+/// difference whether they match the present name. Following those matches would repeat all their
+/// states there.
+fn drop_needless_names(nfa: &Nfa<'_>, nodes: &mut Vec<u32>) {
+    let mut settled = None;
+    // Backwards, because the nodes that settle it come after those of their bars.
+    for index in (0..nodes.len()).rev() {
+        let (node, group) = (nfa.node(nodes[index]), nfa.group(nodes[index]));
+        match group.effect {
+            Effect::Closed => settled = group.closed,
+            Effect::Reopen if node.is_final() => settled = group.closed,
+            Effect::Close | Effect::Spare if settled == group.closed && !node.outlives_name => {
+                nodes[index] = u32::MAX;
+            }
+            _ => {}
+        }
+    }
+    if settled.is_some() {
+        nodes.retain(|&node| node != u32::MAX);
+    }
 }
 
 /// The [`Effect::Closed`] nodes of the bars that cover a path that ends in `nodes`.
