@@ -127,12 +127,15 @@ impl RunArgs {
     fn prepare(&self, start: Option<&Start>) -> anyhow::Result<(Run, Vec<Event>)> {
         let (mut terms, layout) = match self.unprotect {
             _ if self.contained => image::terms()?,
-            Some(_) => unprotect::load(&self.policy.options())?,
+            Some(_) => unprotect::load(&self.policy.options_for(&self.command))?,
             None => self
                 .policy
-                .options()
+                .options_for(&self.command)
                 .load_from(|| start.map_or_else(Survey::current, Start::survey))?,
         };
+        if matches!(self.backend, Choice::LandlockOnly) && terms.drop_secret_names() {
+            eprintln!("fs-agent: landlock-only does not close secret files under host grants");
+        }
         let report = Report::new(self.events.as_deref())?.listing(!self.contained);
         // The run must not rewrite its own record. A pipe or a terminal needs no such rule.
         if let Some(events) = self.events.as_ref().filter(|path| path.is_file()) {

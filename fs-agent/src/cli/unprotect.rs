@@ -8,11 +8,12 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
 
-use super::policy_args::PolicyArgs;
+use super::policy_args::{PolicyArgs, Purpose};
 use crate::client::enclosing;
-use crate::confinement::{Terms, User, state_folder};
+use crate::confinement::{Survey, Terms, state_folder};
 use crate::events::{Context, Event, Label, LineFile, kind};
 use crate::layout::Layout;
+use crate::policy::Policy;
 
 /// In the user's state folder, which no run can write.
 const RECORD: &str = "unprotected.jsonl";
@@ -21,9 +22,7 @@ const RECORD: &str = "unprotected.jsonl";
 /// of the policy, so they stay.
 pub(super) fn load(options: &PolicyArgs) -> Result<(Terms, Layout)> {
     ensure!(enclosing()?.is_empty(), "--unprotect cannot be used inside a run; ask the user");
-    let (layout, user) = (options.layout()?, User::current());
-    let policy = options.read(layout.workspace(), &user)?.approved(layout.workspace())?;
-    Ok((options.terms(policy.unprotected(), &layout, &user)?, layout))
+    options.load_for(Purpose::Launch, Policy::unprotected, Survey::current)
 }
 
 /// The event for this escalation. It is on disk already, as there may be no daemon to log it.

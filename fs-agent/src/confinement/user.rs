@@ -12,6 +12,14 @@ use super::links::{Route, resolve};
 use super::{defaults, paths};
 use crate::policy::Pattern;
 
+/// The user's own policy, which every run merges.
+pub(super) const BASELINE: &str = "$XDG_CONFIG_HOME/fs-agent/baseline.toml";
+/// Never writable, whatever the policy grants. A later run may have another `XDG_CONFIG_HOME`.
+pub(super) const OWN_SETTINGS: &[&str] =
+    &["$XDG_CONFIG_HOME/fs-agent", "~/.config/fs-agent", BASELINE];
+/// Where coding agents keep their logins and transcripts. They are closed like credential files.
+pub(super) const AGENT_STATE: &[&str] = &["~/.claude", "~/.claude.json", "~/.codex", "~/.gemini"];
+
 /// The environment from which the host defaults are worked out.
 #[derive(Clone, Debug)]
 pub struct User(FxHashMap<OsString, OsString>);
@@ -59,9 +67,9 @@ impl User {
     /// Whether a grant of `right` on the absolute `path` would be on, in or around a credential
     /// file, or could never hold.
     pub fn is_off_limits(&self, path: &[u8], right: Rights) -> bool {
-        let sealed = if right == Rights::READ { &[] } else { defaults::SEALED };
+        let sealed = defaults::SEALED.iter().chain(OWN_SETTINGS).filter(|_| right != Rights::READ);
         let mixed = defaults::MIXED.iter().map(|(entry, _)| entry);
-        let entries = defaults::CREDENTIALS.iter().chain(mixed).chain(sealed);
+        let entries = defaults::CREDENTIALS.iter().chain(AGENT_STATE).chain(mixed).chain(sealed);
         entries.chain(&[defaults::CACHES]).filter_map(|entry| self.entry(entry)).any(
             |(folder, tail)| {
                 let Ok(Route { end, .. }) = resolve(paths::path(&folder)) else { return false };
@@ -80,9 +88,25 @@ impl User {
         }
     }
 
+    /// Where the user's own policy would be, which every run merges.
+    pub fn baseline_file(&self) -> Option<PathBuf> {
+        self.expand_home(BASELINE.as_bytes())
+    }
+
+    /// The absolute path that `path` stands for, which may start with `~`.
+    pub fn expand_home(&self, path: &[u8]) -> Option<PathBuf> {
+        self.expand(path).map(|path| paths::path(&path).into())
+    }
+
+    /// Whether `folder` is the home folder, or holds it.
+    pub fn is_at_or_above_home(&self, folder: &[u8]) -> bool {
+        let home = self.expand(b"~").and_then(|home| resolve(paths::path(&home)).ok());
+        home.is_some_and(|home| paths::holds(folder, &home.end))
+    }
+
     /// See [`state_folder`].
     pub fn state_folder(&self) -> Option<PathBuf> {
-        self.expand(b"$XDG_STATE_HOME/fs-agent").map(|folder| paths::path(&folder).into())
+        self.expand_home(b"$XDG_STATE_HOME/fs-agent")
     }
 }
 

@@ -1,11 +1,12 @@
 //! A policy's JSON form, and the version that is computed from it.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
 use serde::{Serialize, Serializer};
 use sha2::{Digest, Sha256};
 
-use super::{Pattern, Policy, Rule};
+use super::{Host, Pattern, Policy, Rule};
 
 /// Names a policy's rules, whatever their order: `fs-` and twelve hex digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,6 +43,11 @@ struct HostForm<'a> {
     deny: Vec<Item<'a>>,
 }
 
+#[derive(Serialize)]
+struct ProfileForm<'a> {
+    host: HostForm<'a>,
+}
+
 /// An empty layer is written as `null`, as Temporality does.
 #[derive(Serialize)]
 struct Form<'a> {
@@ -51,10 +57,14 @@ struct Form<'a> {
     write: Vec<Option<Vec<Item<'a>>>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     deny: Vec<Item<'a>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    deny_editor_copies: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     protect: Vec<Item<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     host: Option<HostForm<'a>>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    profile: BTreeMap<&'a str, ProfileForm<'a>>,
 }
 
 impl<'a> Form<'a> {
@@ -78,18 +88,21 @@ impl<'a> Form<'a> {
             }
             layers
         };
-        let host = HostForm {
-            read: list(&policy.host.read),
-            write: list(&policy.host.write),
-            connect: list(&policy.host.connect),
-            deny: list(&policy.host.deny),
+        let host = |host: &'a Host| HostForm {
+            read: list(&host.read),
+            write: list(&host.write),
+            connect: list(&host.connect),
+            deny: list(&host.deny),
         };
+        let profiles = policy.profiles.iter();
         Self {
             read: layers(&policy.read),
             write: layers(&policy.write),
-            deny: list(&policy.deny),
+            deny: list(policy.written_deny()),
+            deny_editor_copies: policy.denies_editor_copies(),
             protect: list(&policy.protect),
-            host: (host != HostForm::default()).then_some(host),
+            host: Some(host(&policy.host)).filter(|host| *host != HostForm::default()),
+            profile: profiles.map(|(name, it)| (&**name, ProfileForm { host: host(it) })).collect(),
         }
     }
 }

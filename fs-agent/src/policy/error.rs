@@ -27,12 +27,21 @@ pub enum Problem {
     /// The file has no text, as after a failed save or a failed `<(command)`.
     #[error("the file is empty; a policy with no rules is `deny = []` in TOML, or `{{}}` in JSON")]
     Blank,
+    /// The file has text but no list, as when it was cut off near its start.
+    #[error("the file has no rules, so it may have been cut off; to mean that, write `deny = []`")]
+    NoRules,
+    /// A profile's name that cannot be a command's.
+    #[error("{0:?} cannot name a profile; use letters, digits, `.`, `_` and `-`")]
+    ProfileName(String),
     /// The file is past [`MAX_FILE_BYTES`].
     #[error("the policy is larger than {} MiB", MAX_FILE_BYTES >> 20)]
     TooLarge,
     /// The policy is past [`MAX_PATTERNS`].
     #[error("the policy has more than {MAX_PATTERNS} patterns")]
     TooManyPatterns,
+    /// A merge has left its markers in the file.
+    #[error("the file has a merge conflict; keep one side and remove the markers")]
+    Conflict,
     /// The text is not JSON, or not TOML.
     #[error("invalid {format}: {message}")]
     Syntax {

@@ -1,6 +1,7 @@
 //! Reads rows, snapshots, TOML and flags into a [`Policy`].
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -18,10 +19,14 @@ pub const MAX_FILE_BYTES: usize = 8 << 20;
 /// The most patterns in one file, once braces are expanded.
 pub const MAX_PATTERNS: usize = 100_000;
 
-const TOP: &[&str; 8] =
-    &["read", "write", "deny", "protect", "host", "filesystem", "enabled", "$schema"];
+#[rustfmt::skip]
+const TOP: &[&str; 10] = &[
+    "read", "write", "deny", "protect", "host", "profile", "deny_editor_copies", "filesystem",
+    "enabled", "$schema",
+];
 const LISTS: &[&str; 5] = &["read", "write", "deny", "protect", "host"];
 const HOST: &[&str; 4] = &["read", "write", "connect", "deny"];
+const PROFILE: &[&str; 1] = &["host"];
 const RULE: &[&str; 2] = &["path", "except"];
 
 /// The patterns given on a command line. Together they are one row, spelt as in TOML.
@@ -79,6 +84,20 @@ impl Policy {
     /// # Errors
     /// If it cannot be read or has a fault.
     pub fn from_named_file(path: &Path, origin: &str) -> Result<Self, PolicyError> {
+        PolicyFile::read(path, origin)?.parse()
+    }
+}
+
+/// The text of a policy file, which is UTF-8 and not too large.
+#[derive(Debug)]
+pub(crate) struct PolicyFile<'a> {
+    path: &'a Path,
+    origin: &'a str,
+    pub text: String,
+}
+
+impl<'a> PolicyFile<'a> {
+    pub fn read(path: &'a Path, origin: &'a str) -> Result<Self, PolicyError> {
         let fault = |line, problem| PolicyError { at: Source { line, ..origin.into() }, problem };
         let mut bytes = Vec::new();
         File::open(path)
@@ -91,6 +110,13 @@ impl Policy {
             let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
             fault(line.try_into().ok(), Problem::NotUtf8)
         })?;
+        Ok(Self { path, origin, text: text.into() })
+    }
+
+    pub fn parse(&self) -> Result<Policy, PolicyError> {
+        let Self { path, origin, text } = self;
+        let fault =
+            |line, problem| PolicyError { at: Source { line, ..(*origin).into() }, problem };
         let start = text.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
         if start.is_empty() {
             return Err(fault(None, Problem::Blank));
@@ -100,8 +126,33 @@ impl Policy {
             Some(extension) if extension == "json" => true,
             _ => start.strip_prefix('[').unwrap_or(start).trim_start().starts_with(['{', ']']),
         };
-        if is_json { Self::from_json(text, origin) } else { Self::from_toml(text, origin) }
+        let policy = if is_json {
+            Policy::from_json(text, origin)
+        } else {
+            Reader::new(origin, Dialect::Sugar).parse(text, toml_with_rules)
+        };
+        policy.map_err(|error| {
+            let marker = text.lines().position(|line| line.starts_with("<<<<<<<"));
+            marker.map_or(error, |index| fault((index + 1).try_into().ok(), Problem::Conflict))
+        })
     }
+}
+
+/// Unlike JSON, TOML that is cut off in its first comments or after a table's name is still valid.
+fn toml_with_rules(text: &str) -> Result<Node, document::Fault> {
+    fn has_rules(node: &Node) -> bool {
+        match &node.value {
+            Value::Table(entries) => entries.iter().any(|entry| {
+                let is_setting = matches!(
+                    (entry.key.as_str(), &entry.node.value),
+                    ("$schema", _) | ("enabled" | "deny_editor_copies", Value::Bool(true))
+                );
+                !is_setting && has_rules(&entry.node)
+            }),
+            _ => true,
+        }
+    }
+    Some(document::toml(text)?).filter(has_rules).ok_or((None, Problem::NoRules))
 }
 
 /// Takes what [`Policy::from_json`] does, and also the form of [`Policy::sourced`].
@@ -173,7 +224,8 @@ impl Reader {
     }
 
     fn row(&mut self, node: Node, listed: bool) -> Result<Policy, PolicyError> {
-        let [read, write, deny, protect, host, wrapped, enabled, _] = self.fields(node, TOP)?;
+        let [read, write, deny, protect, host, profiles, copies, wrapped, enabled, _] =
+            self.fields(node, TOP)?;
         let is_row = listed || wrapped.is_some() || enabled.is_some();
         let mut lists = [read, write, deny, protect, host];
         if let Some(wrapped) = wrapped {
@@ -189,12 +241,38 @@ impl Reader {
             }
         }
         let [lists @ .., host] = lists;
-        let policy = self.lists(lists, host, is_row || self.dialect == Dialect::Sugar)?;
-        match enabled {
-            None | Some(Node { value: Value::Bool(true), .. }) => Ok(policy),
-            Some(Node { value: Value::Bool(false), .. }) => Ok(Policy::default()),
+        let mut policy = self.lists(lists, host, is_row || self.dialect == Dialect::Sugar)?;
+        policy.profiles = profiles.map(|node| self.profiles(node)).transpose()?.unwrap_or_default();
+        policy.copies = (self.switch(copies)? == Some(true)).then_some(0);
+        policy.derive_copies();
+        Ok(if self.switch(enabled)? == Some(false) { Policy::default() } else { policy })
+    }
+
+    fn switch(&self, node: Option<Node>) -> Result<Option<bool>, PolicyError> {
+        match node {
+            None => Ok(None),
+            Some(Node { value: Value::Bool(value), .. }) => Ok(Some(value)),
             Some(other) => Err(self.unexpected(&other, "true or false")),
         }
+    }
+
+    fn profiles(&mut self, node: Node) -> Result<BTreeMap<String, Host>, PolicyError> {
+        let Value::Table(entries) = node.value else {
+            return Err(self.unexpected(&node, "a table of profiles, such as [profile.NAME.host]"));
+        };
+        let mut profiles = BTreeMap::new();
+        for Entry { line, key, node } in entries {
+            let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+            if key.is_empty() || !key.bytes().all(is_plain) {
+                return Err(self.fault(line, Problem::ProfileName(key)));
+            }
+            let [host] = self.fields(node, PROFILE)?;
+            let host = host.map(|host| self.host(host)).transpose()?.unwrap_or_default();
+            if profiles.insert(key.clone(), host).is_some() {
+                return Err(self.fault(line, Problem::RepeatedKey(key)));
+            }
+        }
+        Ok(profiles)
     }
 
     /// A row loses its repeats. A snapshot keeps them, because they count in its version.
@@ -225,6 +303,7 @@ impl Reader {
             deny: if is_row { distinct(deny) } else { deny },
             protect: distinct(self.list(protect, role)?),
             host: host.map(|host| self.host(host)).transpose()?.unwrap_or_default(),
+            ..Policy::default()
         })
     }
 

@@ -74,5 +74,8 @@ pub(super) fn restore(policy: &mut Policy, sources: &Value) -> Option<()> {
         };
         rules.next()?.source = Source { origin: origin.clone()?, line };
     }
-    rules.next().is_none().then_some(())
+    let fits = rules.next().is_none();
+    drop(rules);
+    policy.derive_copies();
+    fits.then_some(())
 }

@@ -2,6 +2,7 @@
 //!
 //! Only the two texts count: no file is looked at, so the answer is the same on every machine.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use bstr::{BString, ByteSlice};
@@ -61,6 +62,9 @@ pub struct Widening {
     /// One of the shortest such paths.
     #[serde(flatten)]
     pub path: Named,
+    /// The profile under which it is allowed, if it takes one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub profile: Option<String>,
 }
 
 /// How a new policy compares with an old one.
@@ -70,7 +74,7 @@ pub struct Diff {
     pub old: Version,
     /// The new policy's version.
     pub new: Version,
-    /// One for each kind. If there are none, the new policy allows nothing more.
+    /// One for each kind and profile. If there are none, the new policy allows nothing more.
     pub widenings: Vec<Widening>,
 }
 
@@ -81,8 +85,13 @@ impl Diff {
     /// If either, or the two together, are too complex.
     pub fn new(old: &Policy, new: &Policy) -> Result<Self, CompileError> {
         let mut diff = Self { old: old.version(), new: new.version(), widenings: Vec::new() };
-        diff.compare(&old.compile()?, &new.compile()?, INSIDE)?;
-        diff.compare(&host(old)?, &host(new)?, OUTSIDE)?;
+        diff.compare(&old.compile()?, &new.compile()?, INSIDE, None)?;
+        diff.compare(&host(old)?, &host(new)?, OUTSIDE, None)?;
+        let profiles: BTreeSet<_> = old.profiles().keys().chain(new.profiles().keys()).collect();
+        for profile in profiles.into_iter().map(Some) {
+            let [old, new] = [old, new].map(|policy| host(&policy.with_profile(profile)));
+            diff.compare(&old?, &new?, OUTSIDE, profile)?;
+        }
         Ok(diff)
     }
 
@@ -91,6 +100,7 @@ impl Diff {
         old: &Automaton,
         new: &Automaton,
         kinds: &[Comparison],
+        profile: Option<&String>,
     ) -> Result<(), CompileError> {
         for &(kind, right, implied_by) in kinds {
             if self.widenings.iter().any(|widening| Some(widening.kind) == implied_by) {
@@ -101,7 +111,14 @@ impl Diff {
             let path: Option<BString> = old.witness(new, is_wider)?;
             let path =
                 if kinds == INSIDE { path.or_else(at_root) } else { path.map(|p| spelt(&p)) };
-            self.widenings.extend(path.map(|path| Widening { kind, path: Named(path) }));
+            let is_known = |path: &Named| {
+                self.widenings
+                    .iter()
+                    .any(|it| (it.kind, &it.path, &it.profile) == (kind, path, &None))
+            };
+            if let Some(path) = path.map(Named).filter(|path| !is_known(path)) {
+                self.widenings.push(Widening { kind, path, profile: profile.cloned() });
+            }
         }
         Ok(())
     }
@@ -152,18 +169,22 @@ impl fmt::Display for Diff {
             return writeln!(f, "{} allows nothing more than {}", self.new, self.old);
         }
         writeln!(f, "{} allows more than {}, for example:", self.new, self.old)?;
-        for Widening { kind, path } in &self.widenings {
-            let what = match kind {
-                Kind::Read | Kind::HostRead => "read",
-                Kind::Write | Kind::HostWrite => "write",
-                Kind::Mkdir => "make the folder",
-                Kind::Symlink => "put a link at",
-                Kind::Follow => "follow a link at",
-                Kind::HostConnect => "connect to",
-                Kind::HostUndeny => "whatever the host defaults allow on",
-            };
-            writeln!(f, "  {what} {path}")?;
-        }
-        Ok(())
+        self.widenings.iter().try_for_each(|widening| writeln!(f, "  {widening}"))
+    }
+}
+
+impl fmt::Display for Widening {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = match self.kind {
+            Kind::Read | Kind::HostRead => "read",
+            Kind::Write | Kind::HostWrite => "write",
+            Kind::Mkdir => "make the folder",
+            Kind::Symlink => "put a link at",
+            Kind::Follow => "follow a link at",
+            Kind::HostConnect => "connect to",
+            Kind::HostUndeny => "whatever the host defaults allow on",
+        };
+        write!(f, "{what} {}", self.path)?;
+        self.profile.iter().try_for_each(|profile| write!(f, ", in the profile {profile}"))
     }
 }

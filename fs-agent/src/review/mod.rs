@@ -11,6 +11,7 @@ pub mod prompt;
 pub mod scan;
 pub mod suggest;
 pub mod tree;
+pub mod widening;
 
 use std::fmt;
 

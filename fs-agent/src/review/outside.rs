@@ -8,12 +8,13 @@ use serde::Serialize;
 
 use crate::confinement::{Access, Confinement};
 use crate::policy::Pattern;
+use crate::policy::secrets::SecretPatterns;
 use crate::text::quoted;
 
 const WIDTH: usize = 100;
 const INDENT: usize = 13;
 
-/// What a pattern is in the report. The last two take from the others.
+/// What a pattern is in the report. The last three take from the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 enum Heading {
@@ -22,6 +23,7 @@ enum Heading {
     WriteData,
     Write,
     Connect,
+    NotPrivate,
     ReadOnly,
     Closed,
 }
@@ -45,12 +47,27 @@ impl Outside {
             lists.entry(heading).or_default().insert(grant.pattern.clone());
         }
         for (removes, pattern) in confinement.terms().barred_outside() {
-            let heading =
-                if removes.contains(Rights::READ) { Heading::Closed } else { Heading::ReadOnly };
-            lists.entry(heading).or_default().insert(pattern.clone());
+            let heading = match removes {
+                _ if removes.contains(Rights::READ) => Heading::Closed,
+                _ if removes.contains(Rights::WRITE) => Heading::ReadOnly,
+                _ if removes.contains(Rights::READ_PRIVATE) => Heading::NotPrivate,
+                _ => continue,
+            };
+            lists.entry(heading).or_default().insert(folded(pattern));
         }
         Self(lists)
     }
+}
+
+/// `pattern`, or one stand-in for all the usual names of secret files in its folder.
+fn folded(pattern: &Pattern) -> Pattern {
+    let (folder, tail) = pattern.split_literal();
+    if tail.starts_with(b"**/")
+        && SecretPatterns::get().rules.iter().any(|it| it.pattern.as_bstr() == tail)
+    {
+        return Pattern::literal(&folder).join(b"**/<secrets>");
+    }
+    pattern.clone()
 }
 
 impl fmt::Display for Outside {
@@ -62,6 +79,7 @@ impl fmt::Display for Outside {
                 Heading::WriteData => "write data",
                 Heading::Write => "write",
                 Heading::Connect => "connect",
+                Heading::NotPrivate => "only public",
                 Heading::ReadOnly => "never write",
                 Heading::Closed => "closed",
             };

@@ -30,7 +30,7 @@ pub fn prompt(policy: &Policy) -> String {
     }
     let host = policy.host();
     let lists = [
-        ("Never read or write these, or anything beneath them", policy.deny()),
+        ("Never read or write these, or anything beneath them", policy.written_deny()),
         ("Never change these, or anything beneath them", policy.protect()),
         ("Outside the workspace you may also read", &host.read),
         ("Outside the workspace you may also write", &host.write),
@@ -39,6 +39,9 @@ pub fn prompt(policy: &Policy) -> String {
     ];
     let lists = lists.iter().filter(|(_, rules)| !rules.is_empty());
     lines.extend(lists.map(|(heading, rules)| format!("- {heading}: {}", listed(rules))));
+    if policy.denies_editor_copies() {
+        lines.push("- Editors' backup and swap copies of a closed file are closed too.".to_owned());
+    }
     lines.push(
         "\"Permission denied\" on such a path is final: do not retry or work around it. If the task \
          needs the path, say so.\n"

@@ -1,6 +1,7 @@
 //! Policies from their text to their rights, with no kernel involved.
 
 mod corpus;
+mod fuzz;
 mod limits;
 mod properties;
 mod reading;

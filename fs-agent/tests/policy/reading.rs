@@ -17,6 +17,7 @@ fn versions_are_temporalitys() {
 #[test]
 fn our_own_lists_count_in_the_version_only_when_they_have_rules() {
     let version = |policy| load(&policy).version();
+    assert_eq!(version(json!({"profile": {}, "deny_editor_copies": false})), version(json!({})));
     assert_eq!(version(json!({"protect": [], "host": {"read": []}})), Policy::default().version());
     assert_eq!(
         version(json!({"deny": [{"path": "a", "except": []}]})),
@@ -28,10 +29,13 @@ fn our_own_lists_count_in_the_version_only_when_they_have_rules() {
         json!({"deny": [{"path": "a", "except": ["a/b"]}]}),
         json!({"host": {"read": ["/a"]}}),
         json!({"host": {"write": ["/a"]}}),
+        json!({"profile": {"a": {"host": {"read": ["/a"]}}}}),
+        json!({"profile": {"b": {"host": {"read": ["/a"]}}}}),
+        json!({"deny": ["a"], "deny_editor_copies": true}),
     ]
     .map(version)
     .into();
-    assert_eq!(distinct.len(), 5);
+    assert_eq!(distinct.len(), 8);
 }
 
 #[test]
@@ -128,6 +132,8 @@ fn errors_give_the_line_and_the_fix() {
         ("deny = ['a/../b']", "p:1: the pattern \"a/../b\" has an empty, `.` or `..` segment"),
         ("deny = [{ except = ['a'] }]", "p:1: expected the key \"path\""),
         ("[host]\ndeny = ['.env']", "p:2: the pattern \".env\" is under `host`"),
+        ("[profile.a]\nread = ['/a']", "p:2: unknown key \"read\""),
+        ("[profile.'a b'.host]\nread = ['/a']", "p:1: \"a b\" cannot name a profile"),
         ("\ndeny = [.env]", "p:2: invalid TOML"),
     ];
     for (text, start) in cases {
@@ -155,6 +161,32 @@ fn a_file_is_read_by_its_extension_or_else_its_start() {
     assert!(read("c.json", b"deny = ['x']").is_err());
     let message = read("d.toml", b"\n# caf\xe9").unwrap_err().to_string();
     assert_eq!(message, "d.toml:2: the text is not UTF-8; save the file as UTF-8");
+}
+
+#[test]
+fn a_file_that_is_cut_off_before_its_first_list_ends_is_an_error() {
+    let file = tempfile::NamedTempFile::with_suffix(".toml").unwrap();
+    let text =
+        "# Rules\n\"$schema\" = 's'\nenabled = true\n[filesystem]\n# Secrets\ndeny = ['a', 'b']";
+    for end in 0..=text.len() {
+        std::fs::write(&file, &text[..end]).unwrap();
+        assert_eq!(Policy::from_file(file.path()).is_ok(), end == text.len(), "{}", &text[..end]);
+    }
+}
+
+#[test]
+fn editors_copies_follow_the_deny_rules_through_merges_and_sockets() {
+    let mut policy = Policy::from_toml("deny = ['a']\ndeny_editor_copies = true", "p").unwrap();
+    policy.merge(Policy::from_toml("\ndeny = ['./b/*.c']", "q").unwrap());
+    assert_eq!(json!(policy), json!({"deny": ["**/a", "b/*.c"], "deny_editor_copies": true}));
+    let received: Policy = serde_json::from_value(json!(policy.sourced())).unwrap();
+    let cited = |path: &[u8]| {
+        let rule = received.deny().iter().find(|rule| rule.pattern.matches(path));
+        rule.map(|rule| rule.source.to_string())
+    };
+    assert_eq!(cited(b"x/.a.swp").as_deref(), Some("p:1"));
+    assert_eq!(cited(b"b/#x.c#").as_deref(), Some("q:2"));
+    assert_eq!([cited(b"x.c~"), cited(b"a.txt")], [None, None]);
 }
 
 #[test]

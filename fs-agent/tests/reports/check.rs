@@ -73,11 +73,12 @@ fn any_bytes_stay_text() {
 }
 
 #[test]
-fn the_workspaces_own_policy_applies_and_cannot_be_written() {
+fn the_workspaces_own_policy_applies_and_is_guarded_where_no_copy_is_kept() {
     let project = Project::new("echo deny = [] >other.toml");
     assert_eq!(project.ask("check write fs-agent.toml").status, 1);
     project.write("fs-agent.toml", "deny = ['.env']");
     assert_eq!(project.ask("check --deny x read .env").status, 1);
+    assert_eq!(project.ask("check write fs-agent.toml").status, 0);
     assert_eq!(project.ask("check --policy other.toml read .env").status, 0);
     assert_eq!(project.ask("check --policy other.toml write fs-agent.toml").status, 1);
     for script in ["ln -s gone fs-agent.toml", "mkfifo fs-agent.toml"] {
@@ -103,7 +104,9 @@ fn its_host_grants_count_only_as_they_were_approved() {
     assert_eq!(check("").status, 0);
     assert_eq!(check("--workspace copy ").status, 2);
     project.write("fs-agent.toml", &policy.replace("~/data", "~"));
-    assert_eq!(check("").status, 2);
+    let notes = project.ask(&format!("check read {}", project.path("home/notes").display()));
+    assert!(notes.status == 1 && notes.error.contains("fs-agent policy approve"), "{notes:?}");
+    assert_eq!(check("").status, 0);
 }
 
 #[test]

@@ -1,8 +1,12 @@
 //! `check` and the `policy` commands, as a user runs them.
 
+mod approval;
+mod baseline;
 mod check;
 mod lint;
 mod policy;
+mod secrets;
+mod suggest;
 mod terminal;
 
 use std::ffi::OsStr;
@@ -23,6 +27,13 @@ struct Outcome {
 }
 
 impl Outcome {
+    fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let [out, error] =
+            [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
+        Self { status: output.status.code().unwrap(), out, error }
+    }
+
     fn json(&self) -> Value {
         serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error}: {self:?}"))
     }
@@ -62,10 +73,30 @@ impl Project {
         self.ask_with(line.split(' '))
     }
 
+    /// Runs `script` in the workspace, where `agent` is the binary and `run` starts a run with it.
+    fn sh(&self, script: &str) -> Outcome {
+        let functions = r#"agent() { "$0" "$@"; }; run() { "$0" run --backend landlock "$@"; }"#;
+        Outcome::of(self.command("sh").args(["-ec", &format!("{functions}\n{script}"), &program()]))
+    }
+
+    /// What `script` prints. It must succeed.
+    #[track_caller]
+    fn passes(&self, script: &str) -> String {
+        let outcome = self.sh(script);
+        assert_eq!(outcome.status, 0, "{script}\n{outcome:?}");
+        outcome.out
+    }
+
+    /// Demands that a command of `script` gets `EACCES`, and returns the messages.
+    #[track_caller]
+    fn is_refused(&self, script: &str) -> String {
+        let Outcome { status, out, error } = self.sh(script);
+        let is_refusal = error.contains("Permission denied") && matches!(status, 1 | 2);
+        assert!(is_refusal && out.is_empty(), "{script}: {status}\n{out}{error}");
+        error
+    }
+
     fn ask_with(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Outcome {
-        let output = self.command(program()).args(arguments).output().unwrap();
-        let [out, error] =
-            [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
-        Outcome { status: output.status.code().unwrap(), out, error }
+        Outcome::of(self.command(program()).args(arguments))
     }
 }

@@ -11,10 +11,67 @@ fn state_is_writable_and_settings_are_not() {
     let settings = "~/.claude/{settings.json,hooks/a,plugins/a} ~/.claude.json .mcp.json \
         .claude/settings.local.json ~/.codex/{config.toml,hooks.json,rules/a} .codex/config.toml \
         ~/.gemini/{settings.json,trustedFolders.json,extensions/a} a/.gemini/settings.json";
-    desk.judges("refused", "write", settings);
-    desk.judges("allowed", "read", settings);
-    desk.judges("allowed", "write", "~/.claude/projects/a/b ~/.codex/sessions/a ~/.gemini/tmp/a");
-    desk.judges("refused", "read", "~/.bashrc");
+    let all = |paths: &str| format!("--profile claude --profile codex --profile gemini {paths}");
+    desk.judges("refused", "write", &all(settings));
+    desk.judges("allowed", "read", &all(settings));
+    let own =
+        "~/.claude/projects/${PWD//[^a-zA-Z0-9]/-}/a ~/.codex/sessions/a ~/.gemini/tmp/project/a";
+    desk.judges("allowed", "write", &all(own));
+    desk.judges("refused", "read", &all("~/.bashrc"));
+}
+
+/// A stand-in for Claude Code that prints the files that it is given, with a login and two projects.
+const CLAUDE: &str = r#"printf '#!/bin/sh\ncat "$@"' >../bin/claude; chmod +x ../bin/claude; mkdir web
+    own=~/.claude/projects/${PWD//[^a-zA-Z0-9]/-}; mkdir -p $own{,-web,-two}
+    echo login >~/.claude/.credentials.json; echo own >$own/chat; echo web >$own-web/chat
+    echo other | tee $own-two/chat >~/.claude/history.jsonl; ln -s $own ../own
+    fs-agent init --agent claude; fs-agent policy approve"#;
+
+#[test]
+fn a_login_is_open_to_its_agent_alone() {
+    let desk = Desk::new(CLAUDE);
+    let login = "~/.claude/.credentials.json";
+    for start in ["-- claude", "-- env A=b claude", "-- ~/../bin/claude", "--profile claude -- cat"]
+    {
+        assert_eq!(desk.passes(&format!("fs-agent run {start} {login}")), "login\n");
+    }
+    desk.passes("cp ../bin/claude .; echo 'host.read = [\"~\"]' >wide.toml");
+    let others = [
+        "-- cat",
+        "-- ./claude",
+        "-- env PATH=.:/usr/bin claude",
+        "--policy wide.toml -- cat",
+        "--profile claude -- fs-agent run -- cat",
+        "-- fs-agent run -- claude",
+    ];
+    for start in others {
+        desk.fails(&format!("fs-agent run {start} {login}"), 1, "Permission denied");
+    }
+    desk.fails("fs-agent run --profile cluade -- true", 125, "the policy in force has claude");
+}
+
+#[test]
+fn an_agent_reads_only_this_projects_transcripts() {
+    let desk = Desk::new(CLAUDE);
+    assert_eq!(desk.passes("fs-agent run -- claude ../own/chat"), "own\n");
+    assert_eq!(
+        desk.passes("cd web; fs-agent run -- claude ~/.claude/projects/*-web/chat"),
+        "web\n"
+    );
+    for file in ["projects/*-two/chat", "history.jsonl"] {
+        desk.fails(&format!("fs-agent run -- claude ~/.claude/{file}"), 1, "Permission denied");
+    }
+}
+
+#[test]
+fn gemini_does_not_get_another_project_of_the_same_name() {
+    let desk = Desk::new(
+        "mkdir -p ~/.gemini/tmp/project; echo /src/project >~/.gemini/tmp/project/.project_root
+         fs-agent init --agent gemini; fs-agent policy approve",
+    );
+    desk.judges("refused", "read", "--profile gemini ~/.gemini/tmp/project/chats/a");
+    desk.judges("allowed", "read", "--profile gemini ~/.gemini/tmp/project/.project_root");
+    desk.judges("allowed", "write", "--profile gemini ~/.gemini/tmp/project-1/chats/a");
 }
 
 #[test]
@@ -26,5 +83,5 @@ fn an_installation_in_the_home_folder_is_granted() {
     );
     desk.passes("fs-agent init --agent codex; fs-agent policy approve");
     assert_eq!(desk.passes("fs-agent run -- codex"), "ran\n");
-    desk.judges("refused", "read", "~/tools/other");
+    desk.judges("refused", "read", "--profile codex ~/tools/other");
 }

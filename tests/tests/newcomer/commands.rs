@@ -30,8 +30,11 @@ fn unprotect_lifts_protect_alone_for_one_command_and_is_recorded() {
     assert_eq!(recorded[0]["data"]["reason"], "a fix");
 
     desk.fails("fs-agent run -- rm kept", 1, "Permission denied");
-    for command in ["cat .env", "rm fs-agent.toml", "rm ~/.local/state/fs-agent/unprotected.jsonl"]
-    {
+    for command in [
+        "cat .env",
+        "rm -r ~/.local/state/fs-agent/approved",
+        "rm ~/.local/state/fs-agent/unprotected.jsonl",
+    ] {
         desk.fails(&format!("fs-agent run --unprotect x -- {command}"), 1, "Permission denied");
     }
     let named = "cp fs-agent.toml p.toml; fs-agent run --policy p.toml --unprotect x -- rm p.toml";

@@ -68,7 +68,7 @@ impl Desk {
     /// Demands that `check` gives `verdict` for each of `paths`.
     #[track_caller]
     fn judges(&self, verdict: &str, operation: &str, paths: &str) {
-        let (_, output) = self.sh(&format!("fs-agent check {operation} -- {paths}"));
+        let (_, output) = self.sh(&format!("fs-agent check {operation} {paths}"));
         assert!(!output.is_empty() && output.lines().all(|it| it.starts_with(verdict)), "{output}");
     }
 }

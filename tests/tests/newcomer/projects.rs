@@ -80,8 +80,9 @@ fn secrets_are_denied_at_any_depth_and_samples_are_not() {
 fn a_run_from_a_subfolder_does_not_lose_the_policy() {
     let desk = Desk::new("mkdir src; cp .env src; fs-agent init");
     for command in ["run -- cat .env", "run --deny other -- cat .env"] {
-        desk.fails(&format!("cd src; fs-agent {command}"), 125, "add `--workspace /");
+        desk.fails(&format!("cd src; fs-agent {command}"), 1, "read src/.env by cat: deny");
     }
+    assert_eq!(desk.passes("cd src; fs-agent run -- cat ../.env.example"), "TOKEN=\n");
     desk.fails("cd src; fs-agent run --workspace .. -- cat .env", 1, "read src/.env by cat: deny");
     desk.fails("fs-agent run -- env -C src fs-agent run -- cat .env", 1, "Permission denied");
     assert_eq!(desk.passes("cd src; fs-agent run --workspace . -- cat .env"), "TOKEN=real\n");
@@ -103,6 +104,27 @@ fn a_tracked_secret_is_reported_at_once_and_stays_denied() {
     let output = desk.passes("fs-agent init");
     assert!(output.contains("will not start") && output.contains("deploy.pem"), "{output}");
     desk.fails("fs-agent run -- true", 125, "deploy.pem");
+}
+
+#[test]
+fn tracked_settings_with_the_name_of_a_secret_do_not_stop_a_run() {
+    let desk = Desk::new(
+        "mkdir -p .vscode ci; echo {} >.vscode/settings.json; echo 'use flake' >.envrc
+         echo API_KEY= >example.env; echo POSTGRES_PASSWORD=postgres >ci/db.env",
+    );
+    assert!(desk.passes("fs-agent init").contains("./ci/db.env stays readable"));
+    desk.passes("fs-agent run -- cat .envrc example.env ci/db.env .vscode/settings.json");
+    desk.judges("refused", "write", ".envrc");
+    desk.judges("refused", "read", "ci/.envrc db.env ci/prod.env");
+}
+
+#[test]
+fn tracked_settings_that_hold_a_token_stay_denied() {
+    for line in ["export API_TOKEN=4f9a81c27be0", "DB=postgres://app:4f9a81c27be0@db/shop"] {
+        let desk = Desk::new(&format!("echo '{line}' >prod.env"));
+        assert!(!desk.passes("fs-agent init").contains("stays readable"));
+        desk.judges("refused", "read", "prod.env");
+    }
 }
 
 #[test]

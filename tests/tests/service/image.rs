@@ -33,7 +33,7 @@ fn the_command_is_isolated_and_held_to_the_policy() {
     let work = format!(
         "{READ_BOTH}; id -u; echo ${{SECRET-unset}}; grep -c : /proc/net/dev
          grep -E \"CapBnd|NoNewPrivs\" /proc/self/status; cat /sys/fs/cgroup/pids.max
-         for file in /x fs-agent.toml events /.fs-agent/job/events; do
+         for file in /x events /.fs-agent/job/events; do
              if (echo >>$file) 2>/dev/null; then echo wrote $file; fi
          done
          touch src/new /scratch/x /tmp/x; cat >/cache/kept; exit 7"

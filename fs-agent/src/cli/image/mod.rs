@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 pub(super) use self::docker::Image;
 use self::docker::{Docker, JOB, SOCKET, WORKSPACE};
 use self::stage::{EVENTS, Stage, TERMS};
-use super::policy_args::{PolicyArgs, WORKSPACE_POLICY};
+use super::policy_args::{PolicyArgs, Purpose, WORKSPACE_POLICY};
 use crate::backend::landlock::Forwarding;
 use crate::client::{self, Forwarder};
 use crate::confinement::{Terms, User};
@@ -51,14 +51,17 @@ pub(super) struct Contained<'a> {
 
 impl Contained<'_> {
     pub(super) fn run(self, context: &Context) -> Result<ExitStatus> {
-        let layout = self.policy.layout()?;
-        let workspace = layout.workspace();
+        let user = User::current();
         // Host grants mean nothing in a container, so they need no approval.
-        let policy = self.policy.read(workspace, &User::current())?.policy;
+        let (loaded, layout) = self.policy.open(Purpose::Launch, &user)?;
+        let workspace = layout.workspace();
         let mut report = Report::new(self.events)?;
         let files = self.policy.policies.iter().map(PathBuf::as_path).chain(self.events);
-        let guarded = files.flat_map(|file| names_within(workspace, file));
-        let job = Job { policy, guarded: guarded.chain([WORKSPACE_POLICY.into()]).collect() };
+        let own = [user.state_folder(), user.baseline_file()];
+        let files = files.chain(own.iter().flatten().map(PathBuf::as_path));
+        let mut guarded: Vec<_> = files.flat_map(|file| names_within(workspace, file)).collect();
+        guarded.extend((!loaded.is_kept).then(|| WORKSPACE_POLICY.into()));
+        let job = Job { policy: loaded.policy, guarded };
 
         let stage = Stage::new(workspace, &serde_json::to_vec(&job)?)?;
         let (events, open_end) = stage.events()?;

@@ -1,7 +1,8 @@
 //! What each coding agent's CLI needs.
 //!
 //! Its state is readable, and only the parts that are listed are writable: the rest holds hooks,
-//! servers and plugins, which a later, unconfined session would run.
+//! servers and plugins, which a later, unconfined session would run. All of it is granted in a
+//! profile, so that no other command can read the login.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -26,26 +27,29 @@ pub(super) struct Preset {
     /// How to start it with its own sandbox off.
     pub command: &'static str,
     pub advice: &'static str,
-    /// Its settings in a project.
-    pub settings: &'static str,
     /// The variable that moves its state, and the usual place.
     state: (Option<&'static str>, &'static str),
     /// What it reads besides.
     read: &'static [&'static str],
     /// What it may write within its state.
     write: &'static [&'static str],
+    /// What it has kept there of every project, each with the parts that stay open.
+    deny: &'static [(&'static str, &'static [&'static str])],
 }
 
 const CLAUDE: Preset = Preset {
     program: "claude",
     command: r#"claude --settings '{"sandbox":{"enabled":false}}'"#,
     advice: "That setting turns off Claude Code's own sandbox; a run refuses the mounts that it needs.",
-    settings: "{.claude,.mcp.json}",
     state: (Some("CLAUDE_CONFIG_DIR"), "~/.claude"),
     read: &["~/.claude.json", "~/.local/share/claude"],
     write: &[
-        "{projects,sessions,todos,tasks,plans,file-history,paste-cache,debug,statsig,telemetry}",
-        "{history.jsonl,.credentials.json}*",
+        "{projects/{claude-project},sessions,todos,tasks,plans,statsig,telemetry}",
+        "{.credentials.json*,.oauth_refresh.lock,.storage-write.lock}",
+    ],
+    deny: &[
+        ("projects/*", &["projects/{claude-project}/"]),
+        ("{history.jsonl*,file-history,paste-cache,debug}", &[]),
     ],
 };
 
@@ -53,26 +57,29 @@ const CODEX: Preset = Preset {
     program: "codex",
     command: "codex --sandbox danger-full-access --disable shell_snapshot",
     advice: "The first option turns off Codex's own sandbox; a run refuses the mounts that it needs.",
-    settings: ".codex",
     state: (Some("CODEX_HOME"), "~/.codex"),
     read: &[],
     write: &[
-        "{sessions,archived_sessions,thread-writer-locks,log,installation_id}",
-        "{auth.json,version.json,models_cache.json,*.jsonl,*.sqlite*}",
+        "{sessions,thread-writer-locks,log,installation_id}",
+        "{auth.json,version.json,models_cache.json,session_index.jsonl,*.sqlite*}",
     ],
+    deny: &[("{history.jsonl,archived_sessions/*}", &[])],
 };
 
 const GEMINI: Preset = Preset {
     program: "gemini",
     command: "env GEMINI_SANDBOX=false gemini",
     advice: "That variable turns off Gemini's own sandbox; a run cannot reach a container engine.",
-    settings: ".gemini",
     state: (None, "~/.gemini"),
     read: &[],
     write: &[
-        "{tmp,history,installation_id,projects.json.lock}",
-        "{projects,state,oauth_creds,google_accounts}.json*",
+        "{{tmp,history}/{gemini-project},installation_id,projects.json.lock}",
+        "{projects,state,oauth_creds,google_accounts,gemini-credentials}.json*",
     ],
+    deny: &[(
+        "{tmp,history}/*/*",
+        &["{tmp,history}/{gemini-project}/", "{tmp,history}/*/.project_root", "tmp/bin/"],
+    )],
 };
 
 /// A preset, with the paths that it comes to on this machine.
@@ -81,6 +88,8 @@ pub(super) struct Needs {
     pub preset: &'static Preset,
     pub read: Vec<String>,
     pub write: Vec<String>,
+    /// Each pattern with its exceptions.
+    pub deny: Vec<(String, Vec<String>)>,
 }
 
 impl Agent {
@@ -95,7 +104,11 @@ impl Agent {
         let (variable, usual) = preset.state;
         let moved = variable.and_then(env::var_os).map(PathBuf::from).filter(|it| it.is_absolute());
         let state = moved.map_or_else(|| usual.into(), |it| spell(it.components().collect()));
-        let write = preset.write.iter().map(|part| format!("{state}/{part}")).collect();
+        let within = |part: &&str| format!("{state}/{part}");
+        let write = preset.write.iter().map(within).collect();
+        let deny = preset.deny.iter();
+        let deny = deny.map(|(path, except)| (within(path), except.iter().map(within).collect()));
+        let deny = deny.collect();
         let mut read = vec![state];
         read.extend(preset.read.iter().map(ToString::to_string));
         let is_closed = |path: &PathBuf| {
@@ -103,7 +116,7 @@ impl Agent {
             answer.is_ok_and(|answer| !answer.decision.allowed)
         };
         read.extend(installation(preset.program).filter(is_closed).map(spell));
-        Needs { preset, read, write }
+        Needs { preset, read, write, deny }
     }
 }
 

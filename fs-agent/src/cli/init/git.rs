@@ -1,6 +1,8 @@
 //! Finds the files of a working tree that this repository runs, or takes settings from.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -9,38 +11,99 @@ use bstr::ByteSlice;
 use super::literal;
 use crate::confinement::resolve;
 
-const KEYS: &str = r"^(core\.hookspath|core\.fsmonitor|include(if\..*)?\.path)$";
+/// The settings whose value is a path.
+const PATHS: &str = r"^(core\.hookspath|include(if\..*)?\.path)$";
+/// The settings whose value is a command line.
+const COMMANDS: &str = concat!(
+    r"^(filter\..*\.(clean|smudge|process)|merge\..*\.driver|diff\..*\.(textconv|command)",
+    r"|diff\.external|credential\.(.*\.)?helper|hook\..*\.command|(diff|merge)tool\..*\.(cmd|path)",
+    r"|core\.(fsmonitor|editor|pager|sshcommand|askpass|gitproxy|alternaterefscommand)|pager\..*",
+    r"|sequence\.editor|gpg\.(.*\.)?program|interactive\.difffilter|trailer\..*\.(cmd|command)",
+    r"|remote\..*\.(uploadpack|receivepack)|submodule\..*\.update|alias\..*)$"
+);
 
-/// Patterns for the hooks and included settings that lie in `workspace`, outside `.git/hooks`.
+/// Patterns for the hooks, scripts and included settings that lie in `workspace`, outside
+/// `.git/hooks`.
 pub(super) fn trusted_files(workspace: &Path) -> BTreeSet<String> {
-    let usual = workspace.join(".git/hooks");
-    let mut paths = configured(workspace);
+    // Git runs its hooks and helpers from the top of the working tree, which may be further up.
+    let top = git(workspace, &["rev-parse", "--show-toplevel"]);
+    let top = top.strip_suffix(b"\n").map_or(workspace, path);
+    let usual = top.join(".git/hooks");
+    let mut paths = Vec::new();
+    for Setting { file, key, value } in settings(top, "--type=path", PATHS) {
+        let base = if key.starts_with(b"include") { file.parent().unwrap_or(top) } else { top };
+        paths.push(base.join(path(&value)));
+    }
     // A hook is often a link to a tracked script.
     let hooks = paths.iter().chain([&usual]).filter_map(|folder| folder.read_dir().ok());
     let links = hooks.flatten().flatten().map(|hook| hook.path()).filter(|hook| hook.is_symlink());
     paths.extend(links.collect::<Vec<_>>());
-    let pattern = |path: &PathBuf| {
-        let end = resolve(path).ok()?.end;
-        let real = end.to_path().ok().filter(|real| !real.starts_with(&usual))?;
-        let inner = real.strip_prefix(workspace).ok()?.as_os_str().as_encoded_bytes();
+    for Setting { key, value, .. } in settings(top, "--no-type", COMMANDS) {
+        if !key.starts_with(b"alias.") || value.starts_with(b"!") {
+            paths.extend(scripts(&value, top));
+        }
+    }
+    // Each link on the way counts, or a run could point it elsewhere.
+    let routes = paths.iter().filter_map(|path| resolve(path).ok());
+    let names = routes.flat_map(|route| route.links.into_iter().chain([route.end]));
+    let pattern = |name: &[u8]| {
+        let real = Some(path(name)).filter(|real| !real.starts_with(&usual))?;
+        let inner = real.strip_prefix(workspace).ok()?.as_os_str().as_bytes();
         (!inner.is_empty()).then(|| format!("./{}", literal(inner)))
     };
-    paths.iter().filter_map(pattern).collect()
+    names.filter_map(|name| pattern(&name)).collect()
 }
 
-/// The paths under [`KEYS`]. None if git is not installed. `git config` runs no hook or helper.
-fn configured(workspace: &Path) -> Vec<PathBuf> {
-    let mut git = Command::new("git");
-    git.args(["config", "--null", "--show-origin", "--type=path", "--get-regexp", KEYS]);
-    let output = git.current_dir(workspace).stderr(Stdio::null()).output();
-    let output = output.map(|output| output.stdout).unwrap_or_default();
-    let fields: Vec<_> = output.split_str("\0").collect();
-    let path = |&[origin, setting]: &[&[u8]; 2]| {
-        let (key, value) = setting.split_once_str("\n")?;
-        let file = workspace.join(origin.strip_prefix(b"file:")?.to_path().ok()?);
-        let base = if key.starts_with(b"include") { file.parent()? } else { workspace };
-        let is_switch = matches!(value, b"true" | b"false");
-        Some(base.join(value.to_path().ok()?)).filter(|_| !is_switch)
+/// The files that a command line may run. It is not parsed as a shell would: each word, and each
+/// quoted part, counts if there is such a file.
+fn scripts(line: &[u8], top: &Path) -> Vec<PathBuf> {
+    let line = line.strip_prefix(b"!").unwrap_or(line);
+    let words = || line.fields_with(|char| char.is_whitespace() || "\"'`;&|<>()}=".contains(char));
+    let quoted = line.fields_with(|char| "\"'".contains(char));
+    let home = std::env::home_dir().unwrap_or_default();
+    let places = |word: &[u8]| {
+        let (first, rest) = word.split_once_str("/").unwrap_or((b"", word));
+        match first {
+            b"~" | b"$HOME" => vec![home.join(path(rest))],
+            // What stands before the slash, such as `$PWD` or `$(git rev-parse --show-toplevel)`.
+            [] | [b'$', ..] => vec![top.join(path(word)), top.join(path(rest))],
+            _ => vec![top.join(path(word))],
+        }
     };
-    fields.as_chunks().0.iter().filter_map(path).collect()
+    let mut files: Vec<_> =
+        words().chain(quoted).flat_map(places).filter(|it| it.is_file()).collect();
+    // A run could make the program, if it is missing.
+    let is_relative = |word: &&[u8]| word.contains(&b'/') && !matches!(word[0], b'~' | b'$');
+    let program = words().next().filter(is_relative).map(|word| top.join(path(word)));
+    files.extend(program.filter(|file| !file.exists() && !line.starts_with(b"\"")));
+    files
+}
+
+struct Setting {
+    file: PathBuf,
+    key: Vec<u8>,
+    value: Vec<u8>,
+}
+
+/// The settings whose names match `keys`. `git config` runs no hook or helper.
+fn settings(top: &Path, kind: &str, keys: &str) -> Vec<Setting> {
+    let output = git(top, &["config", "--null", "--show-origin", kind, "--get-regexp", keys]);
+    let fields: Vec<_> = output.split_str("\0").collect();
+    let setting = |&[origin, setting]: &[&[u8]; 2]| {
+        let (key, value) = setting.split_once_str("\n")?;
+        let file = top.join(path(origin.strip_prefix(b"file:")?));
+        Some(Setting { file, key: key.into(), value: value.into() })
+    };
+    fields.as_chunks().0.iter().filter_map(setting).collect()
+}
+
+/// What git prints, which is nothing if it fails or is not installed.
+fn git(folder: &Path, arguments: &[&str]) -> Vec<u8> {
+    let output =
+        Command::new("git").args(arguments).current_dir(folder).stderr(Stdio::null()).output();
+    output.map(|output| output.stdout).unwrap_or_default()
+}
+
+fn path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
 }

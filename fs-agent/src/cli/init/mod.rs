@@ -4,6 +4,7 @@ mod agent;
 mod draft;
 mod git;
 mod language;
+mod tracked;
 
 use std::fmt::Write as _;
 use std::fs::File;
@@ -17,12 +18,14 @@ use serde_json::json;
 use self::agent::Agent;
 use self::draft::Draft;
 use super::policy::{Format, conclude};
-use super::policy_args::{PolicyArgs, WORKSPACE_POLICY};
+use super::policy_args::{Approval, Loaded, PolicyArgs, Purpose, WORKSPACE_POLICY};
 use crate::confinement::{Confinement, User};
 use crate::events::Context;
 use crate::history;
 use crate::launch::describe;
+use crate::layout::Layout;
 use crate::policy::Policy;
+use crate::text::quoted;
 
 /// Write a first fs-agent.toml for this project
 ///
@@ -55,33 +58,44 @@ impl InitArgs {
     }
 
     fn write(&self, output: &mut String) -> Result<()> {
-        let options = PolicyArgs { workspace: self.workspace.clone(), ..PolicyArgs::default() };
+        let workspace = Some(self.workspace.clone().unwrap_or_else(|| ".".into()));
+        let options = PolicyArgs { workspace, ..PolicyArgs::default() };
         let (layout, user) = (options.layout()?, User::current());
         let confine = |policy| -> Result<_> {
-            Ok(Confinement::new(options.terms(policy, &layout, &user)?, layout.clone())?)
+            let terms = options.terms(Loaded { policy, ..Loaded::default() }, &layout, &user)?;
+            Ok(Confinement::new(terms, layout.clone())?)
         };
         let defaults = confine(Policy::default())?;
-        let (languages, dependencies) = language::find(layout.workspace());
-        let draft = Draft {
-            languages,
-            dependencies,
-            git_files: git::trusted_files(layout.workspace()),
-            agents: self.agents.iter().map(|agent| agent.needs(&user, &defaults)).collect(),
-        };
+        let agents = self.agents.iter().map(|agent| agent.needs(&user, &defaults)).collect();
+        let draft = Draft { agents, ..draft(&layout) };
         let text = draft.to_string();
         let languages: Vec<_> = draft.languages.iter().map(|language| language.name).collect();
         let mut steps = Vec::new();
         let mut report = text.clone();
         if !self.print {
-            let confinement = confine(Policy::from_toml(&text, WORKSPACE_POLICY)?)?;
+            let policy = Policy::from_toml(&text, WORKSPACE_POLICY)?;
+            let confinement = confine(policy.clone())?;
             create(&layout.workspace().join(WORKSPACE_POLICY), &text)?;
-            steps = next_steps(&draft);
+            let approval = Approval::of(layout.workspace(), &user);
+            // Kept at once, since a checkout may take the file away before the first run.
+            let is_in_force = !policy.has_host_grants()
+                && !approval.exists()
+                && approval.keep(&policy, Some(&text), false).is_ok();
+            let waits = !is_in_force && {
+                let (loaded, _) = options.open(Purpose::Launch, &user)?;
+                loaded.awaits_approval || !loaded.notices.is_empty() && loaded.is_kept
+            };
+            steps = next_steps(&draft, waits);
             let found =
                 if languages.is_empty() { "any project".into() } else { languages.join(", ") };
             report = format!("wrote {WORKSPACE_POLICY} for {found}; read it, then:\n");
             steps.iter().try_for_each(|step| writeln!(report, "  {step}"))?;
             for agent in &draft.agents {
                 writeln!(report, "{}", agent.preset.advice)?;
+            }
+            for file in draft.harmless.values().flatten() {
+                let file = quoted(file);
+                writeln!(report, "{file} stays readable: git tracks it, and it shows no secret.")?;
             }
             report.push_str("The network and the environment are not restricted.\n");
             if let Err(error) = history::admit(&confinement, false, &Context::default()) {
@@ -95,13 +109,26 @@ impl InitArgs {
     }
 }
 
-fn next_steps(draft: &Draft) -> Vec<String> {
+/// What suits the project at `layout`, with no agent.
+fn draft(layout: &Layout) -> Draft {
+    let (languages, dependencies) = language::find(layout.workspace());
+    let git_files = git::trusted_files(layout.workspace());
+    let harmless = tracked::harmless(layout);
+    Draft { languages, dependencies, git_files, harmless, agents: Vec::new() }
+}
+
+/// The policy that `init` would write today for the workspace of `confinement`.
+pub(super) fn new_policy(confinement: &Confinement) -> Result<Policy> {
+    Ok(Policy::from_toml(&draft(confinement.layout()).to_string(), "init")?)
+}
+
+fn next_steps(draft: &Draft, needs_approval: bool) -> Vec<String> {
     let tests = draft.languages.iter().map(|language| language.test);
     let mut commands: Vec<_> = tests.chain(draft.agents.iter().map(|a| a.preset.command)).collect();
     if commands.is_empty() {
         commands.push("COMMAND");
     }
-    let approval = (!draft.agents.is_empty()).then(|| "fs-agent policy approve".into());
+    let approval = needs_approval.then(|| "fs-agent policy approve".into());
     approval.into_iter().chain(commands.iter().map(|it| format!("fs-agent run -- {it}"))).collect()
 }
 

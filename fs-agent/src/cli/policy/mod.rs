@@ -1,5 +1,6 @@
 //! `fs-agent policy`: the commands that read a policy and start nothing.
 
+mod approve;
 mod output;
 mod show;
 
@@ -8,11 +9,11 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use serde_json::json;
 
 pub(super) use self::output::{Format, Progress, conclude};
-use super::policy_args::{PolicyArgs, WORKSPACE_POLICY, own_policy};
+use super::policy_args::{PolicyArgs, Purpose, WORKSPACE_POLICY};
 use crate::confinement::{Confinement, User};
 use crate::policy::Policy;
 use crate::review::diff::Diff;
@@ -70,10 +71,17 @@ enum Action {
     /// Print the rules as a short text for a model's context, or nothing if there are none
     #[command(after_help = "Example:\n  fs-agent policy prompt >> AGENTS.md")]
     Prompt(PolicyArgs),
-    /// Accept the host grants in the workspace's fs-agent.toml, until its rules change
+    /// Put the project's fs-agent.toml in force, though it allows more than the approved policy
     #[command(after_help = "Example:\n  less fs-agent.toml && fs-agent policy approve")]
     Approve {
-        /// The folder that holds it [default: the current folder]
+        /// The folder that holds it [default: the nearest that has one]
+        #[arg(long, value_name = "DIR")]
+        workspace: Option<PathBuf>,
+    },
+    /// Drop the project's approved policy, as if no run had started there
+    #[command(after_help = "Example:\n  rm fs-agent.toml && fs-agent policy forget")]
+    Forget {
+        /// The project's folder, which need not exist [default: the nearest that has a policy]
         #[arg(long, value_name = "DIR")]
         workspace: Option<PathBuf>,
     },
@@ -107,7 +115,12 @@ impl PolicyCommand {
             }
             Action::Lint(arguments) => {
                 let mut progress = Progress::new();
-                let lint = Lint::new(&preview(arguments)?.0, &mut |names| progress.show(names))?;
+                let confinement = preview(arguments, Purpose::Advice)?.0;
+                let mut lint = Lint::new(&confinement, &mut |names| progress.show(names))?;
+                let workspace = confinement.layout().workspace();
+                if arguments.policies.is_empty() && workspace.join(WORKSPACE_POLICY).exists() {
+                    lint.compare_with_new(&confinement, &super::init::new_policy(&confinement)?)?;
+                }
                 format.write(output, &lint)?;
                 return Ok(!lint.has_warnings());
             }
@@ -117,24 +130,25 @@ impl PolicyCommand {
                 return Ok(diff.widenings.is_empty());
             }
             Action::Suggest { events, policy } => suggest(events, policy, format, output)?,
-            Action::Approve { workspace } => approve(workspace.clone(), format, output)?,
+            Action::Approve { workspace } => approve::approve(workspace.clone(), format, output)?,
+            Action::Forget { workspace } => approve::forget(workspace.as_deref(), format, output)?,
             Action::Schema => output.push_str(include_str!("../../../policy.schema.json")),
         }
         Ok(true)
     }
 }
 
-/// The merged rules, approved or not.
+/// The merged rules that a run would have.
 fn rules(arguments: &PolicyArgs) -> Result<Policy> {
-    Ok(arguments.read(arguments.layout()?.workspace(), &User::current())?.policy)
+    Ok(arguments.open(Purpose::Report, &User::current())?.0.policy)
 }
 
-/// What a run would be held to, and whether it would first need approval.
-fn preview(arguments: &PolicyArgs) -> Result<(Confinement, bool)> {
-    let (layout, user) = (arguments.layout()?, User::current());
-    let loaded = arguments.read(layout.workspace(), &user)?;
-    let terms = arguments.terms(loaded.policy, &layout, &user)?;
-    Ok((Confinement::new(terms, layout)?, loaded.awaits_approval))
+/// The compiled rules, and whether a run would first need approval.
+fn preview(arguments: &PolicyArgs, purpose: Purpose) -> Result<(Confinement, bool)> {
+    let user = User::current();
+    let (loaded, layout) = arguments.open(purpose, &user)?;
+    let awaits_approval = loaded.awaits_approval;
+    Ok((Confinement::new(arguments.terms(loaded, &layout, &user)?, layout)?, awaits_approval))
 }
 
 fn suggest(
@@ -143,7 +157,7 @@ fn suggest(
     format: Format,
     output: &mut String,
 ) -> Result<()> {
-    let (confinement, user) = (preview(arguments)?.0, User::current());
+    let (confinement, user) = (preview(arguments, Purpose::Advice)?.0, User::current());
     let name = quoted(events.as_os_str().as_encoded_bytes());
     // Parsing from memory is several times faster than from a stream.
     let mut input = Vec::new();
@@ -161,36 +175,4 @@ fn suggest(
         suggester.add(&event.map_err(fault)?);
     }
     format.write(output, &suggester.finish())
-}
-
-fn approve(workspace: Option<PathBuf>, format: Format, output: &mut String) -> Result<()> {
-    let layout = PolicyArgs { workspace, ..PolicyArgs::default() }.layout()?;
-    let Some(policy) = own_policy(layout.workspace())? else {
-        bail!(
-            "the workspace has no {WORKSPACE_POLICY}; a file given with --policy needs no approval"
-        );
-    };
-    let host = policy.host();
-    let mut lines = Vec::new();
-    for (list, rules) in [("read", &host.read), ("write", &host.write), ("connect", &host.connect)]
-    {
-        lines.extend(
-            rules.iter().map(|rule| format!("  {list} {}\n", quoted(rule.pattern.as_bstr()))),
-        );
-    }
-    let text = if lines.is_empty() {
-        format!(
-            "{WORKSPACE_POLICY} grants nothing outside the workspace, so it needs no approval\n"
-        )
-    } else {
-        User::current()
-            .approve(layout.workspace(), &policy)
-            .context("cannot record the approval")?;
-        format!(
-            "approved {}, which allows outside the workspace:\n{}",
-            policy.version(),
-            lines.concat()
-        )
-    };
-    format.either(output, text, &json!({"version": policy.version(), "approved": policy}))
 }

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use anyhow::Result;
 
 use super::output::{Format, Progress, terminal_safe};
-use super::{PolicyArgs, preview, rules};
+use super::{PolicyArgs, Purpose, preview, rules};
 use crate::confinement::Confinement;
 use crate::policy::Policy;
 use crate::review::outside::Outside;
@@ -41,10 +41,14 @@ impl Show {
                 let policy = rules(&self.policy)?;
                 format.either(output, pretty(&policy)?, &policy)
             }
-            Some(Part::Host) => format.write(output, &Outside::new(&preview(&self.policy)?.0)),
-            Some(Part::Tree) => format.write(output, &tree(&preview(&self.policy)?.0)),
+            Some(Part::Host) => {
+                format.write(output, &Outside::new(&preview(&self.policy, Purpose::Report)?.0))
+            }
+            Some(Part::Tree) => {
+                format.write(output, &tree(&preview(&self.policy, Purpose::Report)?.0))
+            }
             None => {
-                let (confinement, awaits_approval) = preview(&self.policy)?;
+                let (confinement, awaits_approval) = preview(&self.policy, Purpose::Report)?;
                 let rules = pretty(confinement.terms().policy())?;
                 writeln!(output, "Rules, version {}:\n{rules}", confinement.version())?;
                 if awaits_approval {

@@ -2,6 +2,7 @@
 
 mod files;
 mod logic;
+mod missing;
 mod spelling;
 
 use std::fmt;
@@ -112,7 +113,7 @@ impl Lint {
     ) -> Result<Self, CompileError> {
         let policy = confinement.terms().policy();
         let mut rules = Vec::new();
-        let bars = [(List::Deny, policy.deny()), (List::Protect, policy.protect())];
+        let bars = [(List::Deny, policy.written_deny()), (List::Protect, policy.protect())];
         for (list, bars) in bars {
             rules.extend(bars.iter().map(|rule| Listed { list, layer: 0, rule }));
         }

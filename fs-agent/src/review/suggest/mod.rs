@@ -1,5 +1,8 @@
 //! Turns a run's refusals into additions to its policy. It never proposes to lift a deny or
-//! protect rule, or to open a credential file.
+//! protect rule, or to open a credential file. Outside the workspace it proposes the narrowest
+//! pattern that would have done, and nothing for a mere probe.
+
+mod host;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -70,13 +73,16 @@ pub struct Suggester<'a> {
     user: &'a User,
     /// For each path, whether a new name was wanted there, which may differ in the next run.
     wanted: BTreeMap<Target, BTreeMap<BString, bool>>,
+    /// The folders outside the workspace that the run wanted to list.
+    listed: BTreeSet<BString>,
     kept: BTreeMap<String, BTreeSet<BString>>,
 }
 
 impl<'a> Suggester<'a> {
     /// For the runs of `user` under `confinement`.
     pub fn new(confinement: &'a Confinement, user: &'a User) -> Self {
-        Self { confinement, user, wanted: BTreeMap::new(), kept: BTreeMap::new() }
+        let (wanted, listed, kept) = Default::default();
+        Self { confinement, user, wanted, listed, kept }
     }
 
     /// Takes any event. Only a refusal that a grant could lift counts.
@@ -111,8 +117,8 @@ impl<'a> Suggester<'a> {
         let is_outside = matches!(place, Place::Host(_));
         let why = if decision.rule.is_some() && !(is_outside && decision.list == Some(List::Host)) {
             Some(decision.to_string())
-        } else if is_outside && self.user.is_off_limits(path, right) {
-            Some("a grant would open credentials or let the run shed its policy".to_owned())
+        } else if is_outside {
+            self.why_not(operation, right, path).map(str::to_owned)
         } else {
             None
         };
@@ -129,7 +135,11 @@ impl<'a> Suggester<'a> {
             let absolute = Place::Host(workspace.into()).join(path).path().into();
             want(Target::HostConnect, if is_outside { path } else { &absolute });
         } else if decision.list == Some(List::Host) {
-            want(if right == Rights::READ { Target::HostRead } else { Target::HostWrite }, path);
+            let target = if right == Rights::READ { Target::HostRead } else { Target::HostWrite };
+            want(target, path);
+            if operation == Operation::List {
+                self.listed.insert(path.clone());
+            }
         } else {
             let policy = self.confinement.terms().policy();
             let refuses = |layer: &Vec<Rule>| !layer.iter().any(|rule| rule.pattern.matches(path));
@@ -176,49 +186,43 @@ impl<'a> Suggester<'a> {
         for path in paths.keys() {
             *siblings.entry(parent(path)).or_default() += 1;
         }
+        if !matches!(target, Target::Read(_) | Target::Write(_)) {
+            return self.cover_outside(target, paths, &siblings);
+        }
         let roots = paths.iter().map(|(path, &is_new)| {
             let folder = parent(path);
-            let is_narrow = match folder {
-                [] => false,
-                [b'/', ..] => {
-                    names(folder).count() > 1 && !self.user.is_off_limits(folder, Rights::WRITE)
-                }
-                _ => true,
-            };
             let is_busy = is_new || siblings[folder] >= SIBLINGS;
-            if is_narrow && is_busy && target != Target::HostConnect {
-                folder
-            } else {
-                path.as_bytes()
-            }
+            if !folder.is_empty() && is_busy { folder } else { path.as_bytes() }
         });
         let mut roots: BTreeSet<&[u8]> = roots.collect();
-        if matches!(target, Target::Read(_) | Target::Write(_)) {
-            add_busy_folders(&mut roots);
-        }
+        add_busy_folders(&mut roots);
         let is_covered =
             |path: &[u8]| path.find_iter("/").any(|end| end > 0 && roots.contains(&path[..end]));
-        roots.iter().filter(|path| !is_covered(path)).map(|path| self.spell(target, path)).collect()
+        roots.iter().filter(|path| !is_covered(path)).map(|path| self.spell(path)).collect()
     }
 
-    fn spell(&self, target: Target, path: &[u8]) -> String {
+    fn spell(&self, path: &[u8]) -> String {
         if path.is_empty() {
             // No pattern matches the root and nothing else.
             return "*".into();
         }
-        let pattern = Pattern::literal(&self.user.abbreviate(path));
+        let pattern = Pattern::literal(path);
         let on_disk = self.confinement.layout().workspace().join(path.to_path_lossy());
-        let is_whole = target != Target::HostConnect && !on_disk.is_file();
-        let pattern = if is_whole { pattern.subtree() } else { pattern };
-        let mut text = String::new();
-        for chunk in pattern.as_bstr().utf8_chunks() {
-            text += &chunk.valid().replace('{', "[{]").replace('\\', "?");
-            text += &"?".repeat(chunk.invalid().len());
-        }
-        let is_misread = text.starts_with(|first: char| first == '!' || first.is_whitespace())
-            || text.starts_with('~') && !path.starts_with(b"/");
+        let text = as_text(&if on_disk.is_file() { pattern } else { pattern.subtree() });
+        let is_misread =
+            text.starts_with(|first: char| "!~".contains(first) || first.is_whitespace());
         if is_misread { format!("./{text}") } else { text }
     }
+}
+
+/// `pattern` as both JSON and TOML read it.
+fn as_text(pattern: &Pattern) -> String {
+    let mut text = String::new();
+    for chunk in pattern.as_bstr().utf8_chunks() {
+        text += &chunk.valid().replace('{', "[{]").replace('\\', "?");
+        text += &"?".repeat(chunk.invalid().len());
+    }
+    text
 }
 
 fn parent(path: &[u8]) -> &[u8] {
