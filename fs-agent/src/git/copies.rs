@@ -20,6 +20,10 @@ const SHARED: [&str; 16] = [
     "worktrees", "modules", "branches", "remotes", "rr-cache", "lfs", "gc.pid",
 ];
 
+/// Links to the real settings, if git can use those where a broker serves their copies. It cannot if
+/// they include a file that the run may not read.
+pub(super) const ORIGINAL: &str = "original";
+
 /// What the folder will hold, by relative path.
 #[derive(Default)]
 pub(super) struct Copies {
@@ -52,6 +56,17 @@ impl Copies {
         let has_own = settings.iter().any(|it| is_worktree_switch(it) && is_on(it));
         self.add_file(&name.join("config"), &paths[..=usize::from(has_own)], source);
         self.links.extend(SHARED.map(|part| (name.join(part), folder.common.join(part))));
+        if source.scan.reached_from(&paths).into_iter().all(source.may_copy) {
+            self.links.insert(name.join(ORIGINAL), paths[0].clone());
+        }
+    }
+
+    /// Adds a copy that is read at the place of `file`, so its includes stay. Returns its name.
+    pub fn add_as_it_is(&mut self, file: &SettingsFile) -> PathBuf {
+        let (name, mut text) = (Path::new("files").join(digest(&file.real)), Vec::new());
+        file.settings.iter().filter_map(secrets::cleaned).for_each(|it| it.write(&mut text));
+        self.files.insert(name.clone(), text);
+        name
     }
 
     fn append(

@@ -17,6 +17,7 @@ use bstr::{BString, ByteSlice};
 use fs_common::automaton::Rights;
 use fs_common::rules::Operation;
 
+use super::arguments::Arguments;
 use super::as_path;
 use super::edits::Edits;
 use super::real::{self, Git};
@@ -34,13 +35,15 @@ const ALIASES_MAX: usize = 8;
 
 /// Commands that leave the changes to other git commands, or run hooks that set edits aside.
 const DELEGATING: [&str; 5] = ["commit", "push", "pull", "bisect", "submodule"];
+/// Commands that would start `git gc` when they are done.
+const STARTING_GC: [&str; 6] = ["commit", "merge", "rebase", "am", "fetch", "pull"];
 /// Frequent commands that need no check, and for which no alias needs to be looked up.
 #[rustfmt::skip]
 const PLAIN: &[&str] = &[
     "add", "blame", "branch", "cat-file", "check-attr", "check-ignore", "clone", "commit-tree",
     "config", "describe", "diff", "diff-files", "diff-index", "diff-tree", "fetch", "for-each-ref",
-    "fsck", "gc", "grep", "hash-object", "index-pack", "init", "log", "ls-files", "ls-remote",
-    "ls-tree", "maintenance", "merge-base", "mv", "pack-objects", "reflog", "remote", "rev-list",
+    "fsck", "grep", "hash-object", "index-pack", "init", "log", "ls-files", "ls-remote",
+    "ls-tree", "merge-base", "mv", "pack-objects", "reflog", "remote", "rev-list",
     "rev-parse", "shortlog", "show", "show-ref", "status", "symbolic-ref", "tag", "unpack-objects",
     "update-index", "update-ref", "var", "version", "worktree", "write-tree",
 ];
@@ -63,6 +66,8 @@ enum Start {
     Delegating,
     /// The same, and its hook may lose these edits.
     Watched(Edits),
+    /// Not at all: it only tidies the objects, which the run may not remove.
+    Skipped,
 }
 
 fn run(words: &[OsString]) -> Result<ExitCode> {
@@ -74,12 +79,16 @@ fn run(words: &[OsString]) -> Result<ExitCode> {
     let start = check(&mut git, command.into())?;
     // Git starts itself for each submodule, and that one needs another copy of the settings.
     let has_copies = real::copies().is_some() && !command.is_empty() && !is("subtree");
-    if has_copies || !matches!(start, Start::Plain(_)) {
+    if has_copies || matches!(start, Start::Delegating | Start::Watched(_)) {
         git.keep_front_first(&mut real);
+    }
+    if STARTING_GC.iter().any(|name| is(name)) {
+        real.args(["-c", "gc.auto=0"]);
     }
     real.args(words);
     match start {
         Start::Watched(edits) => return watch(&git, real, &edits),
+        Start::Skipped => return Ok(ExitCode::SUCCESS),
         Start::Plain(Some(input)) => _ = real.stdin(input),
         Start::Plain(None) | Start::Delegating => {}
     }
@@ -107,6 +116,8 @@ fn check(git: &mut Git, mut command: Vec<OsString>) -> Result<Start> {
         let Some(name) = command.first().and_then(|name| name.to_str()) else { break };
         if PLAIN.contains(&name) {
             break;
+        } else if matches!(name, "gc" | "prune" | "repack" | "maintenance") {
+            return Ok(tidying(git, name, &command[1..]));
         } else if DELEGATING.contains(&name) {
             let edits = (name == "commit").then(|| edits_at_risk(git)).flatten();
             return Ok(edits.map_or(Start::Delegating, Start::Watched));
@@ -135,6 +146,31 @@ fn check(git: &mut Git, mut command: Vec<OsString>) -> Result<Start> {
     Ok(Start::Plain(None))
 }
 
+/// Scripts call `git gc` as a matter of course, and nothing depends on it.
+fn tidying(git: &Git, command: &str, words: &[OsString]) -> Start {
+    let arguments = Arguments::parse(words, "");
+    let removes = match command {
+        "repack" => arguments.has("-d"),
+        "maintenance" => arguments.operands.first().is_some_and(|it| *it == "run"),
+        _ => !arguments.has("-n --dry-run"),
+    };
+    let is_refused = || {
+        // The lock is read-only wherever the objects may only be added to.
+        let objects = git.line(&["rev-parse", "--git-path", "objects"], &[])?;
+        let lock = git.folder().join(objects).canonicalize().ok()?.with_file_name("gc.pid.lock");
+        unwritable_from(Path::new("/"), vec![lock.as_os_str().as_bytes().into()])
+    };
+    if !removes || arguments.has("-h --help") || is_refused().is_none() {
+        return Start::Plain(None);
+    }
+    if !arguments.has("-q --quiet --auto") {
+        eprintln!(
+            "fs-agent: `git {command}` is skipped, because a run cannot remove git's objects"
+        );
+    }
+    Start::Skipped
+}
+
 /// The uncommitted edits, if there is a hook and one of them is to a file that cannot be written.
 fn edits_at_risk(git: &Git) -> Option<Edits> {
     let hook = git.line(&["rev-parse", "--git-path", "hooks/pre-commit"], &[])?;
@@ -144,9 +180,12 @@ fn edits_at_risk(git: &Git) -> Option<Edits> {
 }
 
 /// A list of those `files` that the run cannot write, each with the rule, if there are any.
-fn unwritable(git: &Git, mut files: Vec<BString>) -> Option<String> {
+fn unwritable(git: &Git, files: Vec<BString>) -> Option<String> {
     files.first()?;
-    let top = git.line(&["rev-parse", "--show-toplevel"], &[])?;
+    unwritable_from(git.line(&["rev-parse", "--show-toplevel"], &[])?.as_ref(), files)
+}
+
+fn unwritable_from(top: &Path, mut files: Vec<BString>) -> Option<String> {
     let runs = enclosing().unwrap_or_else(|error| {
         eprintln!("fs-agent: this git command is not checked first: {error}");
         Vec::new()
@@ -158,7 +197,7 @@ fn unwritable(git: &Git, mut files: Vec<BString>) -> Option<String> {
     files.sort_unstable();
     files.dedup();
     let refusal = |file: &BString| {
-        let path = without_dots(&Path::new(&top).join(as_path(file)));
+        let path = without_dots(&top.join(as_path(file)));
         runs.iter().find_map(|run| {
             let place = run.layout().locate(path.as_os_str().as_bytes())?;
             (!run.rights(&place).contains(Rights::WRITE)).then_some((run, place))

@@ -2,7 +2,8 @@
 //!
 //! The launcher closes each settings file that holds a password, which is what keeps the secret. It
 //! also puts this program on the run's `PATH` under the name `git`. That [`front`] leads the real git
-//! to copies of the closed files, and stops a command that would fail half-way.
+//! to copies of the closed files, and stops a command that would fail half-way. A broker does better
+//! than the front: whatever opens a closed file gets its copy.
 
 #![forbid(unsafe_code)]
 
@@ -24,12 +25,14 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+use fs_common::automaton::Rights;
 use sha2::{Digest, Sha256};
 
 pub use self::passwords::close_passwords;
+pub(crate) use self::passwords::copy_of;
 use self::scan::{BYTES_MAX, FILES_MAX, Scan};
-use crate::confinement::{Terms, TermsError, resolve, state_folder};
-use crate::layout::Layout;
+use crate::confinement::{Confinement, Terms, TermsError, resolve, state_folder};
+use crate::layout::{Layout, Place};
 
 /// Names the folder of copies to the front.
 const COPIES: &str = "FS_AGENT_GIT_SETTINGS";
@@ -71,7 +74,11 @@ pub enum GitError {
 pub fn prepare(terms: &mut Terms, layout: &Layout) -> Result<Variables, GitError> {
     // The run around this one has closed them, and this one needs the same copies.
     if let Some(copies) = env::var_os(COPIES).filter(|_| is_in_a_run()) {
-        share(terms, layout, copies.as_ref())?;
+        let settings = Place::Workspace(".git/config".into());
+        if Confinement::lazy(terms.clone(), layout.clone()).rights(&settings).contains(Rights::READ)
+        {
+            share(terms, layout, copies.as_ref())?;
+        }
         return Ok(Vec::new());
     }
     let mut scan = Scan::new(None, env::var_os("HOME").map(PathBuf::from));
@@ -114,27 +121,28 @@ fn own_folder() -> PathBuf {
         let existing = folder.ancestors().find(|it| it.exists());
         existing.is_some_and(|it| rustix::fs::access(it, rustix::fs::Access::WRITE_OK).is_ok())
     };
-    let user = rustix::process::geteuid().as_raw();
-    let temporary = || env::temp_dir().join(format!("fs-agent-state-{user}"));
-    state_folder().filter(is_usable).unwrap_or_else(temporary)
+    state_folder().filter(is_usable).unwrap_or_else(temporary_folder)
 }
 
-/// The folder `name` in [`own_folder`]. In a temporary folder, another user could have been first.
-fn own_subfolder(name: &str) -> io::Result<PathBuf> {
-    let own = own_folder();
+fn temporary_folder() -> PathBuf {
+    env::temp_dir().join(format!("fs-agent-state-{}", rustix::process::geteuid().as_raw()))
+}
+
+/// The folder `name` in `own`. In a temporary folder, another user could have been first.
+fn subfolder(own: &Path, name: &str) -> io::Result<PathBuf> {
     let found = own.metadata().or_else(|_| {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&own)?;
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(own)?;
         own.metadata()
     })?;
     let is_ours =
         std::os::unix::fs::MetadataExt::uid(&found) == rustix::process::geteuid().as_raw();
-    let is_trusted = is_ours || Some(&own) == state_folder().as_ref();
+    let is_trusted = is_ours || Some(own) == state_folder().as_deref();
     if is_trusted { Ok(own.join(name)) } else { Err(io::ErrorKind::PermissionDenied.into()) }
 }
 
 fn install_front() -> io::Result<PathBuf> {
     let program = env::current_exe()?;
-    let folder = own_subfolder(FRONTS)?.join(digest(&program));
+    let folder = subfolder(&own_folder(), FRONTS)?.join(digest(&program));
     if folder.as_os_str().as_bytes().contains(&b':') {
         return Err(io::Error::other("PATH cannot hold a name with a colon"));
     }

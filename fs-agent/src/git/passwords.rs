@@ -4,17 +4,29 @@ use std::env;
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
+use bstr::BString;
 use fs_common::automaton::Rights;
+use rustc_hash::FxHashMap;
 
 use super::copies::{Copies, Source};
 use super::scan::{GitFolder, Scan, SettingsFile};
-use super::{COPIES, GitError, Variables, logs, own_folder, own_subfolder, share};
+use super::{COPIES, GitError, Variables, logs, own_folder, share, subfolder, temporary_folder};
 use crate::confinement::{Confinement, Terms};
 use crate::layout::{Layout, Place};
 use crate::text::quoted;
 
 const WHY: &str = "it holds a password, which belongs in a credential helper";
+
+/// The copy of each file that [`replace`] has closed. A process launches one run, and is its broker
+/// or forks that later.
+static SERVED: OnceLock<FxHashMap<BString, BString>> = OnceLock::new();
+
+/// The copy that a broker opens in place of the file at the `real` path, if there is one.
+pub(crate) fn copy_of(real: impl FnOnce() -> Option<BString>) -> Option<&'static [u8]> {
+    Some(SERVED.get()?.get(&real()?)?)
+}
 
 /// Closes the files with a password in the repository of a container whose `/` is `root`. Nothing
 /// is written, so git stops there until the password is moved.
@@ -82,17 +94,25 @@ pub(super) fn replace(
     }
     // Where the policy denies the settings themselves, git is not meant to work.
     repositories.retain(|it| scan.files.get(&it.settings()[0]).is_some_and(is_the_projects));
+    let source = Source { scan, may_copy: &is_the_projects };
     for folder in &repositories {
-        copies.add_repository(folder, &Source { scan, may_copy: &is_the_projects });
+        copies.add_repository(folder, &source);
     }
+    let files = scan.files.values().filter(|file| file.has_password && is_the_projects(file));
+    let served: Vec<_> = files.map(|file| (&file.real, copies.add_as_it_is(file))).collect();
     let closed = close_settings(terms, layout, scan);
-    let stored = own_subfolder("git/v1/settings").and_then(|parent| copies.store(&parent));
+    let store = |own: PathBuf| subfolder(&own, "git/v1/settings").and_then(|it| copies.store(&it));
+    // Inside another run, the state folder is out of reach.
+    let stored = store(own_folder()).or_else(|error| store(temporary_folder()).or(Err(error)));
     let (folder, is_new) = stored.map_err(|error| GitError::Copy(own_folder(), error))?;
+    let bytes = |path: &Path| BString::from(path.as_os_str().as_bytes());
+    _ = SERVED
+        .set(served.iter().map(|(real, name)| (bytes(real), bytes(&folder.join(name)))).collect());
     share(terms, layout, &folder)?;
     for path in closed.iter().filter(|_| is_new) {
         eprintln!(
-            "fs-agent: {} holds a password, so runs cannot open it; their git reads a copy without \
-             the password",
+            "fs-agent: {} holds a password, so it is closed to runs; they get a copy without the \
+             password",
             shown(path)
         );
     }

@@ -2,14 +2,17 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use bstr::{BString, ByteSlice};
 
+use super::copies::ORIGINAL;
 use super::scan::Scan;
 use super::{COPIES, FRONTS, digest};
+use crate::backend::landlock;
 
 /// Keeps git's own folder of programs while `GIT_EXEC_PATH` names the front's.
 const EXEC_PATH: &str = "FS_AGENT_GIT_EXEC_PATH";
@@ -70,7 +73,10 @@ impl Git {
     pub fn new(program: PathBuf, options: &[OsString], makes_repository: bool) -> Self {
         let copies = copies().filter(|_| !makes_repository);
         let copy = copies.and_then(|copies| Some(copies.join(digest(&git_folder(options)?))));
-        Self { program, options: options.into(), copy: copy.filter(|copy| copy.exists()) }
+        let is_served =
+            |copy: &Path| landlock::is_enclosed() && File::open(copy.join(ORIGINAL)).is_ok();
+        let copy = copy.filter(|copy| copy.exists() && !is_served(copy));
+        Self { program, options: options.into(), copy }
     }
 
     /// Git with no arguments, and without what an outer front has set for another command.

@@ -157,6 +157,18 @@ impl<'a> Scan<'a> {
         Ok(has_password)
     }
 
+    /// The files at `paths` and all that they include, as far as those have been read.
+    pub fn reached_from(&self, paths: &[PathBuf]) -> Vec<&SettingsFile> {
+        let (mut pending, mut reached) = (paths.to_vec(), BTreeMap::new());
+        while let Some(path) = pending.pop() {
+            let Some((path, file)) = self.files.get_key_value(&path) else { continue };
+            if reached.insert(path, file).is_none() {
+                pending.extend(file.settings.iter().filter_map(|it| self.included(path, it)));
+            }
+        }
+        reached.into_values().collect()
+    }
+
     fn load(&mut self, path: &Path) -> Result<(), GitError> {
         self.count(path, 0)?;
         if self.files.contains_key(path) {

@@ -4,10 +4,14 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use bstr::ByteSlice;
-use fs_tests::{Project, agent};
+use fs_tests::{Backend, Project, agent};
 use serde_json::json;
 
 const SECRET: &str = "hunter2";
+
+fn is_brokered() -> bool {
+    Backend::current() == Backend::Landlock
+}
 
 fn repository(then: &str) -> Project {
     let project = Project::with(&["a"]);
@@ -50,7 +54,7 @@ fn the_settings_are_closed_and_unchanged_and_git_reads_a_copy() {
     let output = run(
         &project,
         "git config -l; git remote -v; cat .git/HEAD
-         for file in .git/config .git/more ~/.gitconfig; do cat $file && exit 1; done
+         cat .git/config .git/more ~/.gitconfig || :
          mv .git/config moved && exit 1
          git config a.lost 1 && exit 1
          echo b >>a; git commit -qam second; git status -sb; git log -1 --format=%an:%s",
@@ -58,7 +62,12 @@ fn the_settings_are_closed_and_unchanged_and_git_reads_a_copy() {
     for expected in [
         "origin\thttps://example.invalid/shop.git (fetch)",
         "http.proxy=proxy:1",
-        "cat: .git/config: Permission denied",
+        // Only a broker can serve other contents.
+        if is_brokered() {
+            "url = \"https://example.invalid/shop.git\""
+        } else {
+            "cat: .git/config: Permission denied"
+        },
         "\nincluded\n",
         "Tester:second",
         ".git/config holds a password",
@@ -94,8 +103,9 @@ fn submodules_worktrees_and_other_repositories_each_have_their_own_settings() {
          git submodule -q foreach git config remote.origin.url
          cd side; git config a.own; git commit -q --allow-empty -m aside
          git init -q ../new; git -C ../new config a.own new; git -C ../new config a.own";
-    // Later versions than Debian 12's cannot do without a submodule's own file.
-    let launch = project.launch(&json!({})).env("PATH", "/usr/bin:/bin");
+    // Later versions of git than Debian 12's cannot do without a submodule's own file.
+    let launch = project.launch(&json!({}));
+    let launch = if is_brokered() { launch } else { launch.env("PATH", "/usr/bin:/bin") };
     let output = said(launch.command(&["sh", "-ec", script]));
     assert!(output.contains("deps/lib\nhttps://example.invalid/lib\nside\nnew\n"), "{output}");
     assert_eq!(project.sh("git status -s -uno; git log -1 --format=%s side --"), "aside\n");
@@ -133,8 +143,19 @@ fn the_drop_in_launcher_does_the_same_for_a_clone_in_the_workspace() {
     );
     let mut command = Command::new(agent());
     command.arg0("landlock-launcher").current_dir(project.root());
-    command.args(["sh", "-ec", "cd shop; git remote -v; ! cat .git/config"]);
+    command.args(["sh", "-ec", "cd shop; git remote -v; cat .git/config; /usr/bin/git status"]);
     command.env("TEMPORALITY_FS_POLICY", "{}").env("TEMPORALITY_FS_ROOT", project.root());
     command.env("HOME", project.beside("home")).env_remove("XDG_STATE_HOME");
     assert!(said(command).contains("https://example.invalid/shop (push)"));
+}
+
+#[test]
+fn a_narrower_run_gets_the_copy_only_if_it_may_read_the_settings() {
+    let project = repository("git remote add origin https://bot:hunter2@example.invalid/shop");
+    let nested = format!("{} run", agent().display());
+    let output = run(
+        &project,
+        &format!("{nested} -- git remote; ! {nested} --deny .git -- cat .git/config"),
+    );
+    assert!(output.starts_with("origin\n") && !output.contains("example"), "{output}");
 }

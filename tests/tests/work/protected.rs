@@ -115,3 +115,19 @@ fn edits_that_a_hook_loses_with_the_real_git_are_put_back() {
         assert!(project.sh("cat a").ends_with("fixed\n"), "the hook's own change stays");
     }
 }
+
+#[test]
+fn tidying_is_skipped_only_where_the_run_cannot_remove_objects() {
+    let project = project("git config gc.auto 1");
+    let before = project.sh("git count-objects");
+    let (passed, said) =
+        run(&project, "git gc -q; git repack -adq; git maintenance run --quiet; git prune");
+    assert!(
+        passed && said.lines().count() == 1 && said.contains("`git prune` is skipped"),
+        "{said}"
+    );
+    assert_eq!(project.sh("git count-objects"), before);
+    let own = "cd $TMPDIR; git init -q own; cd own; git hash-object -w --stdin </dev/null
+        git gc -q --prune=now; test \"$(git count-objects)\" = '0 objects, 0 kilobytes'";
+    assert_eq!(run(&project, own), (true, String::new()));
+}

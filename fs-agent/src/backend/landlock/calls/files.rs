@@ -58,7 +58,14 @@ pub fn open2(call: &Call, at: Arg, path: Arg, how: Arg, size: Arg) -> Outcome {
 fn open_as(call: &Call, path: &Path, how: How) -> Outcome {
     let changes = how.flags.intersects(OFlags::CREATE | OFlags::TRUNC | OFlags::ACCMODE);
     let proxy = if changes { call.confirmed()? } else { call.proxy() };
-    let file = proxy.open(path.location(), how)?;
+    let real = || Some(proxy.find_as(path.location(), how).ok()?.name().path()?.to_owned());
+    let file = match crate::git::copy_of(|| real().filter(|_| !changes)) {
+        Some(copy) => {
+            let how = How { resolve: ResolveFlags::empty(), ..how };
+            proxy.open(crate::resolve::Location { folder: None, path: copy }, how)
+        }
+        None => proxy.open(path.location(), how),
+    }?;
     Ok(Reply::File { file, close_on_exec: how.flags.contains(OFlags::CLOEXEC) })
 }
 
