@@ -3,13 +3,12 @@
 use std::ffi::OsString;
 use std::fmt;
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, ExitStatus, Stdio};
 
 use anyhow::{Context as _, Result};
 use clap::{Args, Subcommand};
-use fs_common::automaton::Rights;
 use serde_json::json;
 
 use super::policy::{Format, conclude};
@@ -17,7 +16,7 @@ use super::policy_args::{PolicyArgs, project_around};
 use crate::backend::landlock::Run;
 use crate::confinement::{Confinement, Worktree};
 use crate::task::{
-    self, Access, Claim, Gates, Overlap, Plan, Start, State, TaskError, TaskId, Tasks,
+    self, Access, Claim, Gates, Overlap, Plan, Planned, Start, State, TaskError, TaskId, Tasks,
 };
 use crate::text::quoted;
 
@@ -191,7 +190,7 @@ impl Project {
 
 impl TaskCommand {
     pub(super) fn run(&self) -> ExitCode {
-        conclude(|output| self.step(output))
+        conclude(|output| self.step(output).map_err(with_remedy))
     }
 
     fn step(&self, output: &mut String) -> Result<bool> {
@@ -199,7 +198,11 @@ impl TaskCommand {
             Step::Plan { file, project } => return self.plan(file, project, output),
             Step::List(project) => return self.list(project, output),
             Step::Events { id, project } => {
-                for event in project.tasks()?.events(id.as_ref())? {
+                let tasks = project.tasks()?;
+                if id.is_none() {
+                    warn_of_damage(&tasks, None);
+                }
+                for event in tasks.events(id.as_ref())? {
                     let task = event.scope().task.as_ref().map_or("", |task| task.as_str());
                     let line = format!("{:.0} {task} {}\n", event.occurred_at(), event.summary());
                     self.format.either(output, line, &event)?;
@@ -245,7 +248,9 @@ impl TaskCommand {
     }
 
     fn list(&self, project: &Project, output: &mut String) -> Result<bool> {
-        let (tasks, conflicts) = project.tasks()?.list()?;
+        let tasks = project.tasks()?;
+        warn_of_damage(&tasks, None);
+        let (tasks, conflicts) = tasks.list()?;
         let text = fmt::from_fn(|f| {
             tasks.iter().try_for_each(|task| write!(f, "{task}"))?;
             conflicts.iter().try_for_each(|Overlap { tasks: [a, b], path }| {
@@ -260,7 +265,16 @@ impl TaskCommand {
 impl StartArgs {
     fn start(&self) -> Result<task::Task> {
         let tasks = self.project.tasks()?;
-        let mut planned = tasks.planned(&self.id)?;
+        warn_of_damage(&tasks, Some(&self.id));
+        let mut planned = tasks.planned(&self.id).or_else(|error| {
+            let TaskError::Damaged(..) = error else { return Err(error) };
+            eprintln!(
+                "fs-agent: the plan's claims and dependencies do not apply until you repeat `fs-agent \
+                 task plan`: {:#}",
+                anyhow::Error::from(error)
+            );
+            Ok(Planned::bare(&self.id))
+        })?;
         let claim = |path: &String| Claim { path: path.clone(), access: Access::Write };
         planned.workspace_claims.extend(self.claim.iter().map(claim));
         let options = Start {
@@ -272,26 +286,40 @@ impl StartArgs {
     }
 }
 
+/// Names the tasks that are passed over. The command fails by itself if that is its `own`.
+fn warn_of_damage(tasks: &Tasks, own: Option<&TaskId>) {
+    for error in tasks.damaged() {
+        if !matches!(&error, TaskError::DamagedTask(id, _) if Some(id) == own) {
+            eprintln!(
+                "fs-agent: a task and its claims are passed over: {:#}",
+                anyhow::Error::from(error)
+            );
+        }
+    }
+}
+
+/// Says what to do about a failure of the disk or of git.
+fn with_remedy(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref() {
+        Some(TaskError::Io(..) | TaskError::Git(..)) => {
+            anyhow::anyhow!("{error:#}; put that right, then repeat the command")
+        }
+        _ => error,
+    }
+}
+
 /// If `run` is a task's, moves this process into its worktree, and ties the run's events to it.
 pub(super) fn enter(run: &mut Run) -> Result<()> {
     let Run { confinement, context, launch, .. } = run;
     let Some(worktree) = confinement.terms().worktree() else { return Ok(()) };
     let root = confinement.layout().workspace();
     context.task = Some(task::label(&worktree.task));
-    // In a container, or inside another run, the state is out of reach.
-    if let Ok(tasks) = Tasks::of(root)
-        && let Ok(events) = tasks.events(Some(&worktree.task))
-    {
-        context.parent_event = events.last().map(|event| event.id().clone());
-        let may_commit =
-            confinement.inside().rights_of(b".git/objects/00/0").contains(Rights::WRITE);
-        if may_commit && root.join(".git").exists() {
-            let closed = [ErrorKind::PermissionDenied, ErrorKind::ReadOnlyFilesystem];
-            match tasks.shelter() {
-                Err(TaskError::Io(_, error)) if closed.contains(&error.kind()) => {}
-                done => done.context("cannot put the project's commits out of the task's reach")?,
-            }
-        }
+    match Tasks::of(root).and_then(|tasks| tasks.events(Some(&worktree.task))) {
+        Ok(events) => context.parent_event = events.last().map(|event| event.id().clone()),
+        // Its work could not be integrated.
+        Err(damaged @ TaskError::DamagedTask(..)) => return Err(damaged.into()),
+        // In a container, or inside another run, the state is out of reach.
+        Err(_) => {}
     }
     let top = worktree.path(root);
     let folder = std::env::current_dir().ok().filter(|it| it.starts_with(&top)).unwrap_or(top);

@@ -57,19 +57,17 @@ impl Git {
         let changes = self.changes(from, to)?;
         let (on_disk, staged) = (self.on_disk(&changes)?, self.staged()?);
         let moving: FxHashSet<&[u8]> = changes.iter().map(|change| &change.path[..]).collect();
-        let (mut in_the_way, mut arrived) = (Vec::new(), Vec::new());
+        let mut in_the_way = Vec::new();
         for change in &changes {
             let (path, ids, blobs) = (&change.path, change.ids(), change.blobs());
             let file = on_disk.get(path);
             if !blobs.contains(&file) || !ids.contains(&staged.get(path)) {
                 in_the_way.push(path.clone());
-            } else if file.is_some() {
-                arrived.extend((file != blobs[0]).then_some(path));
             } else if blobs == [None, None] && change.old.is_some() {
                 // A gitlink that moves or goes leaves its folder as it is, or makes one.
                 let parent = self.false_parent(path).filter(|_| change.new.is_some());
                 in_the_way.extend(parent.map(Into::into));
-            } else if change.new.is_some() {
+            } else if file.is_none() && change.new.is_some() {
                 // Git would clear ignored files out of the way without a word.
                 let obstacles = self.obstacles(path)?.into_iter();
                 in_the_way.extend(obstacles.filter(|other| !moving.contains(&other[..])));
@@ -80,9 +78,7 @@ impl Git {
             in_the_way.dedup();
             return Err(TaskError::InTheWay(self.top.clone(), in_the_way));
         }
-        self.stage(arrived, &[])?;
-        self.attempt(&["update-index", "-q", "--ignore-submodules", "--refresh"], b"")?;
-        self.line(&["read-tree", "-m", "-u", from, to]).map(drop)
+        self.place(&changes)
     }
 
     /// Takes back as much of [`Self::advance`] as has happened.
@@ -117,7 +113,7 @@ impl Git {
         parents.find(|parent| self.path(parent).symlink_metadata().is_ok_and(|it| !it.is_dir()))
     }
 
-    fn is_reached(&self, path: &[u8]) -> bool {
+    pub fn is_reached(&self, path: &[u8]) -> bool {
         self.false_parent(path).is_none() && self.path(path).symlink_metadata().is_ok()
     }
 
@@ -131,13 +127,18 @@ impl Git {
         Ok(names.map(|name| name.as_os_str().as_bytes().into()).collect())
     }
 
-    /// The ids that the changed files have on the disk. They are not stored.
-    fn on_disk(&self, changes: &[Change]) -> Result<FxHashMap<BString, BString>, TaskError> {
+    /// The same checkout with an empty index.
+    pub fn scratch(&self) -> Self {
         let index = self.common.join("scratch");
         for path in [&index, &index.with_extension("lock")] {
             _ = fs::remove_file(path);
         }
-        let scratch = Self { index: Some(index), ..self.clone() };
+        Self { index: Some(index), ..self.clone() }
+    }
+
+    /// The ids that the changed files have on the disk. They are not stored.
+    fn on_disk(&self, changes: &[Change]) -> Result<FxHashMap<BString, BString>, TaskError> {
+        let scratch = self.scratch();
         let is_file = |path: &&BString| {
             self.is_reached(path) && self.path(path).symlink_metadata().is_ok_and(|it| !it.is_dir())
         };

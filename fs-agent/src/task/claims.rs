@@ -1,5 +1,6 @@
 //! What a task expects to touch, and whether two tasks can meet there.
 
+use std::cell::OnceCell;
 use std::path::Path;
 
 use bstr::{BString, ByteSlice};
@@ -32,11 +33,15 @@ pub struct Claim {
 }
 
 impl Claim {
+    /// Its patterns as a grant would have them.
+    pub(super) fn spelt_out(&self) -> Result<Vec<Pattern>, TaskError> {
+        granted(&self.path).map_err(|error| TaskError::Claim(self.path.clone(), error))
+    }
+
     /// A plain last name covers what is beneath it unless it is a file, or else `README.md` would
     /// meet `**/*.rs`. Where nothing has that name yet, an extension makes it a file.
     pub(super) fn patterns(&self, root: &Path) -> Result<Vec<Pattern>, TaskError> {
-        let mut patterns =
-            granted(&self.path).map_err(|error| TaskError::Claim(self.path.clone(), error))?;
+        let mut patterns = self.spelt_out()?;
         if self.path.trim_end().ends_with(['/', '*']) {
             return Ok(patterns);
         }
@@ -70,54 +75,51 @@ pub(super) fn patterns(
     Ok(patterns)
 }
 
-/// A set of paths: those to which its automaton gives [`Rights::READ`].
+/// The automaton that gives [`Rights::READ`] to the paths that one of `patterns` matches.
+pub(super) fn automaton<'a>(
+    patterns: impl IntoIterator<Item = &'a Pattern>,
+) -> Result<Automaton, TaskError> {
+    let layers = vec![Layer { withholds: USE, patterns: patterns.into_iter().collect() }];
+    Ok(Automaton::new(&Rulebook { layers, bars: Vec::new() })?)
+}
+
+/// The paths that one of some patterns matches.
 pub(super) struct Area {
-    pub automaton: Automaton,
-    outlines: Vec<Outline>,
+    pub outlines: Vec<Outline>,
 }
 
 impl Area {
-    pub fn new(patterns: &[Pattern]) -> Result<Self, TaskError> {
-        let layers = vec![Layer { withholds: USE, patterns: patterns.iter().collect() }];
-        let automaton = Automaton::new(&Rulebook { layers, bars: Vec::new() })?;
-        Ok(Self { automaton, outlines: patterns.iter().map(Outline::of).collect() })
+    pub fn new(patterns: Vec<Pattern>) -> Self {
+        Self { outlines: patterns.into_iter().map(Outline::of).collect() }
     }
 
-    /// A path in both. A plan has many pairs, so the automata are only intersected if the patterns'
-    /// plain parts do not settle it and no likely path is in both.
+    /// A path in both.
     pub fn shared(&self, other: &Self) -> Result<Option<BString>, TaskError> {
-        let is_in_both = |path: &Vec<u8>| {
-            [self, other].iter().all(|it| it.automaton.rights_of(path).contains(Rights::READ))
-        };
-        let mut is_open = false;
         for ours in &self.outlines {
             for theirs in other.outlines.iter().filter(|theirs| ours.may_meet(theirs)) {
-                is_open = true;
-                let (a, b) = (&ours.sample[..], &theirs.sample[..]);
-                let guesses: [&[&[u8]]; 4] = [&[a], &[b], &[a, &theirs.ending], &[b, &ours.ending]];
-                let mut guesses = guesses.iter().map(|parts| parts.join(&b'/'));
-                if let Some(path) = guesses.find(is_in_both) {
-                    return Ok(Some(path.into()));
+                if let Some(path) = ours.shared(theirs)? {
+                    return Ok(Some(path));
                 }
             }
         }
-        if !is_open {
-            return Ok(None);
-        }
-        Ok(self.automaton.overlap(Rights::READ, &other.automaton, Rights::READ)?)
+        Ok(None)
     }
 }
 
-/// The plain parts of a pattern.
-struct Outline {
+/// A pattern and its plain parts, which settle most comparisons without an automaton.
+pub(super) struct Outline {
+    pub pattern: Pattern,
     /// The segments before the first `**`.
     leading: Vec<Ends>,
     /// Those after the last, from the end.
     trailing: Vec<Ends>,
     /// A path that probably matches.
-    sample: Vec<u8>,
+    pub sample: Vec<u8>,
     /// The part of that which follows the first `**`.
-    ending: Vec<u8>,
+    pub ending: Vec<u8>,
+    /// Whether the pattern has no wildcard, so that only the sample matches.
+    is_plain: bool,
+    automaton: OnceCell<Box<Automaton>>,
 }
 
 /// What a segment has before its first wildcard and after its last. A plain name has a `/` at its
@@ -125,7 +127,7 @@ struct Outline {
 struct Ends(Vec<u8>, Vec<u8>);
 
 impl Outline {
-    fn of(pattern: &Pattern) -> Self {
+    pub fn of(pattern: Pattern) -> Self {
         let ends = |segment: &[u8]| {
             (segment != GLOBSTAR).then(|| {
                 let marked = [b"/", segment, b"/"].concat();
@@ -145,10 +147,40 @@ impl Outline {
             ending: sample(leading.len()),
             leading,
             trailing: pattern.segments().rev().map_while(ends).collect(),
+            is_plain: pattern.as_bstr().find_byteset("*?[").is_none(),
+            automaton: OnceCell::new(),
+            pattern,
         }
     }
 
-    fn may_meet(&self, other: &Self) -> bool {
+    /// Whether some path matches both, for two that [may meet](Self::may_meet).
+    pub fn meets(&self, other: &Self) -> Result<bool, TaskError> {
+        // A path of the second, followed by one of the first, matches both.
+        let follows = |a: &Self, b: &Self| a.leading.is_empty() && b.trailing.is_empty();
+        Ok(follows(self, other) || follows(other, self) || self.shared(other)?.is_some())
+    }
+
+    fn shared(&self, other: &Self) -> Result<Option<BString>, TaskError> {
+        let (a, b) = (&self.sample[..], &other.sample[..]);
+        let guesses: [&[&[u8]]; 4] = [&[a], &[b], &[a, &other.ending], &[b, &self.ending]];
+        let mut guesses = guesses.iter().map(|parts| parts.join(&b'/'));
+        let guess = guesses.find(|path| self.pattern.matches(path) && other.pattern.matches(path));
+        if guess.is_some() || self.is_plain || other.is_plain {
+            return Ok(guess.map(Into::into));
+        }
+        Ok(self.compiled()?.overlap(Rights::READ, other.compiled()?, Rights::READ)?)
+    }
+
+    fn compiled(&self) -> Result<&Automaton, TaskError> {
+        if let Some(known) = self.automaton.get() {
+            return Ok(known);
+        }
+        let new = automaton([&self.pattern])?.into();
+        Ok(self.automaton.get_or_init(|| new))
+    }
+
+    /// `false` if the plain parts show that no path matches both.
+    pub fn may_meet(&self, other: &Self) -> bool {
         let agree = |a: &[u8], b: &[u8]| a.iter().zip(b).all(|(a, b)| a == b);
         let leading = self.leading.iter().zip(&other.leading);
         let mut pairs = leading.chain(self.trailing.iter().zip(&other.trailing));
@@ -166,12 +198,20 @@ mod tests {
         let longer = names.iter().flat_map(|a| names.iter().map(move |b| format!("{a}/{b}")));
         let texts =
             longer.flat_map(|text| [format!("**/{text}"), text]).chain(names.map(Into::into));
-        let area = |text: String| (Area::new(&[Pattern::new(text.as_str().into()).unwrap()]), text);
-        let areas: Vec<_> = texts.map(area).map(|(area, text)| (area.unwrap(), text)).collect();
-        for (a, one) in &areas {
-            for (b, other) in &areas {
-                let exact = a.automaton.overlap(Rights::READ, &b.automaton, Rights::READ).unwrap();
-                assert_eq!(a.shared(b).unwrap().is_some(), exact.is_some(), "{one} {other}");
+        let patterns: Vec<_> =
+            texts.map(|text: String| Pattern::new(text.into()).unwrap()).collect();
+        let areas: Vec<_> = patterns.iter().map(|it| Area::new(vec![it.clone()])).collect();
+        let automata: Vec<_> = patterns.iter().map(|it| automaton([it]).unwrap()).collect();
+        let met = crate::task::meetings::writers_met(&areas, &areas).unwrap();
+        for (a, one) in patterns.iter().enumerate() {
+            for (b, other) in patterns.iter().enumerate() {
+                let exact = automata[a].overlap(Rights::READ, &automata[b], Rights::READ).unwrap();
+                let shared = areas[a].shared(&areas[b]).unwrap();
+                assert_eq!(
+                    [shared.is_some(), met[a].contains(b)],
+                    [exact.is_some(); 2],
+                    "{one} {other}"
+                );
             }
         }
     }

@@ -14,6 +14,7 @@ pub(super) struct Change {
 
 pub(super) struct Content {
     pub id: BString,
+    pub mode: BString,
     pub kind: Kind,
 }
 
@@ -33,7 +34,7 @@ impl Content {
             b"160000" => Kind::Gitlink,
             _ => Kind::File,
         };
-        Some(Self { id: id.into(), kind })
+        Some(Self { id: id.into(), mode: mode.into(), kind })
     }
 }
 

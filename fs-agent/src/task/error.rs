@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use bstr::BString;
 
-use super::plan::{BYTES_MAX, TASKS_MAX};
+use super::plan::{BYTES_MAX, PATTERNS_MAX, TASKS_MAX};
 use super::process::IDLE_MAX;
+use super::store::LOCK_MINUTES;
 use super::{Overlap, State, TaskId};
 use crate::policy::{CompileError, PatternError};
 use crate::text::{escaped, quoted};
@@ -25,7 +26,7 @@ pub enum TaskError {
     #[error("the plan has the key {0:?}; did you mean {1:?}?")]
     Misspelt(String, &'static str),
     /// The plan is past the limits.
-    #[error("a plan may have {TASKS_MAX} tasks and {} MiB", BYTES_MAX >> 20)]
+    #[error("a plan may have {TASKS_MAX} tasks, {PATTERNS_MAX} patterns and {} MiB", BYTES_MAX >> 20)]
     TooLarge,
     /// Two tasks have one name.
     #[error("the plan has two tasks named {0}")]
@@ -94,6 +95,22 @@ pub enum TaskError {
     /// A file of the state is damaged, or from another version.
     #[error("cannot understand {0:?}")]
     Damaged(PathBuf, #[source] serde_json::Error),
+    /// A task's record is damaged, so its claims and its checks are not known.
+    #[error(
+        "the record of the task {0} is damaged ({cause}); keep its commits with `git branch NAME \
+         agent/{0}`, then run `fs-agent task remove {0} --force`",
+        cause = escaped(&crate::launch::describe(&**.1))
+    )]
+    DamagedTask(TaskId, Box<TaskError>),
+    /// The task's worktree has been removed.
+    #[error("the worktree of the task {0} is gone; `fs-agent task start {0}` brings it back")]
+    Gone(TaskId),
+    /// Another command has held this lock for too long.
+    #[error(
+        "another task command has held {0:?} for {LOCK_MINUTES} minutes; end it or let it finish, \
+         then repeat this one"
+    )]
+    Locked(PathBuf),
     /// A command of git's, and what it said.
     #[error("git {0} failed: {said}", said = escaped(.1.trim_ascii()))]
     Git(String, Vec<u8>),

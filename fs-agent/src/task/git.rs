@@ -34,6 +34,8 @@ pub(super) struct Git {
     pub top: PathBuf,
     /// An index in place of its own.
     pub index: Option<PathBuf>,
+    /// Where files wait that are on their way into a checkout. It is on the same filesystem.
+    pub spool: PathBuf,
 }
 
 impl Git {

@@ -24,13 +24,14 @@ impl Tasks {
         entry.is_landing = true;
         self.store.save(entry)?;
         // The files go first. The other way round, a commit after a crash would undo the work.
-        if git.branch()?.as_ref() == Some(&target) {
-            git.advance(onto, commit).or_else(|error| {
-                entry.is_landing = !matches!(error, TaskError::InTheWay(..));
-                self.store.save(entry).and(Err(error))
-            })?;
+        let is_checked_out = git.branch()?.as_ref() == Some(&target);
+        let moved = if is_checked_out { git.advance(onto, commit) } else { Ok(()) };
+        if let Err(error) = moved.and_then(|()| git.set(&target, onto, commit)) {
+            entry.is_landing = !matches!(error, TaskError::InTheWay(..));
+            // If this fails too, the record still has the next command do it.
+            _ = self.settle(repository, entry);
+            return Err(error);
         }
-        git.set(&target, onto, commit)?;
         repository.note_sealed(&target, commit)?;
         entry.note_landed(candidate);
         self.store.save(entry).map(|()| true)
@@ -40,10 +41,17 @@ impl Tasks {
     /// Otherwise it is taken back, so that whatever comes next starts from the checks again.
     pub(super) fn settled(&self, id: &TaskId) -> Result<Entry, TaskError> {
         let mut entry = self.store.get(id)?;
+        if entry.is_landing {
+            self.settle(&self.repository()?, &mut entry)?;
+        }
+        Ok(entry)
+    }
+
+    fn settle(&self, repository: &Repository, entry: &mut Entry) -> Result<(), TaskError> {
         let Some(candidate) = entry.task.candidate.clone().filter(|_| entry.is_landing) else {
-            return Ok(entry);
+            return self.store.save(entry);
         };
-        let (repository, Candidate { commit, onto, .. }) = (self.repository()?, &candidate);
+        let Candidate { commit, onto, .. } = &candidate;
         let (git, target) = (&repository.main, &entry.task.target);
         match git.tip(target)? {
             Some(now) if git.holds(&now, commit)? => entry.note_landed(&candidate),
@@ -53,7 +61,7 @@ impl Tasks {
             _ => {}
         }
         entry.is_landing = false;
-        self.store.save(&entry).map(|()| entry)
+        self.store.save(entry)
     }
 }
 

@@ -1,8 +1,6 @@
 //! Starting a task, and removing it.
 
-use std::collections::BTreeMap;
-
-use super::repository::Repository;
+use super::repository::{Repository, branch_of};
 use super::store::Entry;
 use super::{Gates, Planned, State, Task, TaskError, TaskId, Tasks, kind, overlaps_with};
 use crate::confinement::{Confinement, WORKTREES, Worktree};
@@ -20,8 +18,8 @@ pub struct Start {
 }
 
 impl Tasks {
-    /// Takes the task's claims, and makes its branch and worktree. An open task is left as it is.
-    /// Either way, the owner's work is [sheltered](Self::shelter).
+    /// Takes the task's claims, and makes its branch and worktree. An open task is left as it is,
+    /// unless its worktree is gone.
     ///
     /// # Errors
     /// If a dependency is not integrated, the claims overlap, or the branch or folder is taken.
@@ -36,7 +34,13 @@ impl Tasks {
             let repository = self.repository()?;
             let mut entry = match self.store.find(id)? {
                 Some(entry) if entry.task.state == State::Starting => entry,
-                Some(entry) if entry.task.state.is_open() => return repository.shelter(),
+                Some(entry) if entry.task.state.is_open() => {
+                    repository.ignore_worktrees()?;
+                    if Worktree::of(id).path(&self.root).symlink_metadata().is_ok() {
+                        return Ok(());
+                    }
+                    entry
+                }
                 Some(Entry { task, .. }) if task.state != State::Removed => {
                     return Err(TaskError::State("start", task.id, task.state));
                 }
@@ -47,9 +51,14 @@ impl Tasks {
                 git.set(&task.branch, "", &task.base)?;
             }
             if !worktree.path(&self.root).exists() {
-                repository.add(&worktree, &format!("ref: refs/heads/{}", task.branch))?;
+                if task.state == State::Starting {
+                    repository.discard(&worktree)?;
+                }
+                repository.restore(id)?;
             }
-            entry.task.state = State::Active;
+            if task.state == State::Starting {
+                entry.task.state = State::Active;
+            }
             entry.note(kind::WORKTREE_CREATED, |event| {
                 event
                     .with("path", task.worktree)
@@ -80,7 +89,7 @@ impl Tasks {
         if let Some(need) = depends_on.iter().find(|need| !is_done(need)) {
             return Err(TaskError::Waiting(id.clone(), need.clone()));
         }
-        let (branch, worktree) = (format!("agent/{id}"), format!("{WORKTREES}/{id}"));
+        let Task { branch, worktree, .. } = bare(id);
         let place = repository.checkout(&Worktree::of(id));
         if git.tip(&branch)?.is_some() {
             return Err(TaskError::Taken(branch));
@@ -92,22 +101,14 @@ impl Tasks {
         let target = options.target.clone().map_or_else(|| git.branch(), |it| Ok(Some(it)))?;
         let target = target.ok_or_else(|| TaskError::NoTarget("HEAD".into()))?;
         let task = Task {
-            id: id.clone(),
-            state: State::Starting,
             base: repository.target(&target, confinement)?,
-            branch,
-            worktree,
             target,
             claims: claims.clone(),
             gates: options.gates.clone(),
-            candidate: None,
-            rework: None,
-            integrated: None,
+            ..bare(id)
         };
         let (events, delivered) = earlier.map(|it| (it.events, it.delivered)).unwrap_or_default();
-        let conflicts = BTreeMap::new();
-        let mut entry =
-            Entry { task, syncing: None, is_landing: false, conflicts, events, delivered };
+        let mut entry = Entry { events, delivered, ..Entry::new(task) };
 
         let held = self.held(others.iter().map(|other| &other.task))?;
         let mut overlaps = overlaps_with(&held, id, &self.written(claims)?)?;
@@ -137,10 +138,17 @@ impl Tasks {
     /// Removes the task's worktree and branch, and releases its claims.
     ///
     /// # Errors
-    /// If it has work that the target lacks, unless `force` is set.
+    /// If it has work that the target lacks, or its record is damaged, unless `force` is set.
     pub fn remove(&self, id: &TaskId, force: bool) -> Result<Task, TaskError> {
         self.exclusively(id, || {
-            let (mut entry, repository) = (self.settled(id)?, self.repository()?);
+            let mut entry = match self.settled(id) {
+                Err(TaskError::DamagedTask(..)) if force => {
+                    self.store.set_aside(id);
+                    Entry::new(bare(id))
+                }
+                entry => entry?,
+            };
+            let repository = self.repository()?;
             if entry.task.state == State::Removed {
                 return Ok(());
             }
@@ -172,6 +180,23 @@ impl Tasks {
             entry.task.state = State::Removed;
             self.store.save(&entry)
         })
+    }
+}
+
+/// What follows from a task's name alone.
+fn bare(id: &TaskId) -> Task {
+    Task {
+        id: id.clone(),
+        state: State::Starting,
+        branch: branch_of(id),
+        worktree: format!("{WORKTREES}/{id}"),
+        target: String::new(),
+        base: String::new(),
+        claims: Vec::new(),
+        gates: Gates::default(),
+        candidate: None,
+        rework: None,
+        integrated: None,
     }
 }
 

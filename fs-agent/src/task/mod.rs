@@ -13,12 +13,15 @@ mod git;
 mod integrate;
 mod landing;
 mod lifetime;
+mod meetings;
 mod merge;
 mod objects;
 mod permit;
+mod placing;
 mod plan;
 mod process;
 mod record;
+mod refusals;
 mod repository;
 mod review;
 mod store;
@@ -102,8 +105,8 @@ impl Tasks {
     /// # Errors
     /// If the state cannot be read.
     pub fn planned(&self, id: &TaskId) -> Result<Planned, TaskError> {
-        let bare = Planned { id: id.clone(), depends_on: Vec::new(), workspace_claims: Vec::new() };
-        Ok(self.store.plan()?.tasks.into_iter().find(|task| task.id == *id).unwrap_or(bare))
+        let found = self.store.plan()?.tasks.into_iter().find(|task| task.id == *id);
+        Ok(found.unwrap_or_else(|| Planned::bare(id)))
     }
 
     /// The tasks that have not been removed, and the overlaps among the claims that they hold.
@@ -120,6 +123,12 @@ impl Tasks {
         Ok((tasks, overlaps))
     }
 
+    /// An error for each task whose record cannot be read. The other methods pass over those, so
+    /// their claims are not held.
+    pub fn damaged(&self) -> Vec<TaskError> {
+        self.store.records().into_iter().flatten().filter_map(Result::err).collect()
+    }
+
     /// The events of one task or of all, oldest first.
     ///
     /// # Errors
@@ -129,15 +138,6 @@ impl Tasks {
         let mut events: Vec<Event> = entries.into_iter().flat_map(|entry| entry.events).collect();
         events.sort_by_key(Event::occurred_at);
         Ok(events)
-    }
-
-    /// Packs all that the owner has committed, stashed or staged. A task that can commit can also
-    /// damage what is not packed, so call this before one of its runs starts.
-    ///
-    /// # Errors
-    /// If an object is damaged already, or git fails.
-    pub fn shelter(&self) -> Result<(), TaskError> {
-        self.repository()?.shelter()
     }
 
     /// What each open task may write.
@@ -150,7 +150,7 @@ impl Tasks {
     }
 
     fn written(&self, claims: &[Claim]) -> Result<Area, TaskError> {
-        Area::new(&claims::patterns(claims, Access::Write, &self.root)?)
+        Ok(Area::new(claims::patterns(claims, Access::Write, &self.root)?))
     }
 
     fn repository(&self) -> Result<Repository, TaskError> {
@@ -165,12 +165,12 @@ impl Tasks {
     ) -> Result<Task, TaskError> {
         let _lock = self.store.lock(&format!("tasks/{id}"))?;
         let outcome = work();
-        let entry = self.store.get(id).and_then(|entry| self.deliver(entry));
+        let entry = self.store.get(id).map(|entry| self.deliver(entry));
         outcome.and(entry).map(|entry| entry.task)
     }
 
     /// Gives the daemon, if there is one, the events that it lacks. The rest wait for next time.
-    fn deliver(&self, mut entry: Entry) -> Result<Entry, TaskError> {
+    fn deliver(&self, mut entry: Entry) -> Entry {
         let socket = protocol::events_socket(&protocol::socket());
         if socket.exists() {
             let mut send = |event: &&Event| {
@@ -179,9 +179,10 @@ impl Tasks {
             };
             entry.delivered +=
                 entry.events.iter().skip(entry.delivered).take_while(&mut send).count();
-            self.store.save(&entry)?;
+            // The command has done its work. The daemon knows an event that is sent twice by its id.
+            _ = self.store.save(&entry);
         }
-        Ok(entry)
+        entry
     }
 }
 

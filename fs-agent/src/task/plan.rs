@@ -1,25 +1,27 @@
 //! Puts tasks into waves that can run side by side.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Read;
 use std::path::Path;
 
-use bstr::BString;
-use fs_common::automaton::Rights;
-use fs_common::rules::Operation;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::claims::{self, Access, Area, Claim};
+use super::meetings::{TaskSet, writers_met};
+use super::refusals::Judge;
 use super::{TaskError, TaskId};
 use crate::confinement::Confinement;
-use crate::layout::Place;
 use crate::review::Named;
 use crate::text::quoted;
 
-/// Any two tasks can conflict, so a report grows with the square of this.
 pub(super) const TASKS_MAX: usize = 2000;
 pub(super) const BYTES_MAX: u64 = 8 << 20;
+/// In all claims together, with their braces expanded.
+pub(super) const PATTERNS_MAX: usize = 200_000;
+/// Any two tasks can meet, which makes millions of pairs. The rest are only counted.
+const OVERLAPS_MAX: usize = 20_000;
 
 /// A task as its lead describes it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +34,13 @@ pub struct Planned {
     /// What it expects to touch. With none, it conflicts with every writer.
     #[serde(default, deserialize_with = "list")]
     pub workspace_claims: Vec<Claim>,
+}
+
+impl Planned {
+    /// A task with no dependencies and no claims.
+    pub fn bare(id: &TaskId) -> Self {
+        Self { id: id.clone(), depends_on: Vec::new(), workspace_claims: Vec::new() }
+    }
 }
 
 /// Go writes an empty list as `null`.
@@ -81,6 +90,10 @@ pub struct Schedule {
     pub conflicts: Vec<Overlap>,
     /// Readers of what another task writes, with no dependency between them.
     pub read_overlaps: Vec<Overlap>,
+    /// How many more conflicts there are than the 20,000 that are listed.
+    pub more_conflicts: usize,
+    /// The same for the readers.
+    pub more_read_overlaps: usize,
     /// Claims of which the policy allows nothing.
     pub forbidden: Vec<Refused>,
     /// Claims of which it allows only a part.
@@ -97,7 +110,7 @@ impl Plan {
     pub fn read(source: impl Read) -> Result<Self, TaskError> {
         #[derive(Deserialize)]
         struct Keys {
-            tasks: Vec<serde_json::Map<String, serde_json::Value>>,
+            tasks: Vec<BTreeMap<String, Box<serde_json::value::RawValue>>>,
         }
 
         let mut text = String::new();
@@ -108,7 +121,7 @@ impl Plan {
         let text = text.trim_start_matches('\u{feff}');
         let plan = serde_json::from_str(text).map_err(TaskError::Malformed)?;
         let keys: Keys = serde_json::from_str(text).map_err(TaskError::Malformed)?;
-        for key in keys.tasks.iter().flat_map(serde_json::Map::keys) {
+        for key in keys.tasks.iter().flat_map(BTreeMap::keys) {
             let is_near = |known: &&str| key != known && strsim::jaro(key, known) > 0.8;
             if let Some(known) = ["depends_on", "workspace_claims"].into_iter().find(is_near) {
                 return Err(TaskError::Misspelt(key.clone(), known));
@@ -124,51 +137,87 @@ impl Plan {
     pub fn schedule(&self, confinement: &Confinement) -> Result<Schedule, TaskError> {
         let needs = self.needs()?;
         let order = self.order(&needs)?;
-        let mut areas = Areas::default();
         let root = confinement.layout().workspace();
-        let claimed = self.tasks.iter().map(|task| {
-            let mut area = |access| areas.add(&task.workspace_claims, access, root);
-            Ok((area(Access::Read)?, area(Access::Write)?))
-        });
-        let claimed: Vec<(usize, usize)> = claimed.collect::<Result<_, TaskError>>()?;
+        let [read, written] = self.areas(root)?;
+        let (writes, reads) = (writers_met(&written, &written)?, writers_met(&read, &written)?);
+        let overlap = |areas: &[Area], [a, b]: [usize; 2]| {
+            let tasks = [a, b].map(|task| self.tasks[task].id.clone());
+            let path = areas[a].shared(&written[b])?;
+            Ok::<_, TaskError>(path.map(|path| Overlap { tasks, path: Named(path) }))
+        };
+        let note = |list: &mut Vec<Overlap>, more: &mut usize, areas, pair| {
+            if list.len() < OVERLAPS_MAX {
+                list.extend(overlap(areas, pair)?);
+            } else {
+                *more += 1;
+            }
+            Ok::<_, TaskError>(())
+        };
 
         let (mut schedule, count) = (Schedule::default(), self.tasks.len());
-        let (mut waves, mut follows) = (vec![0; count], vec![Vec::new(); count]);
-        let overlap = |pair: [usize; 2], path| Overlap {
-            tasks: pair.map(|task| self.tasks[task].id.clone()),
-            path: Named(path),
-        };
+        let Schedule {
+            conflicts,
+            more_conflicts,
+            read_overlaps,
+            more_read_overlaps,
+            suggestions,
+            ..
+        } = &mut schedule;
+        let (mut waves, mut follows) = (vec![0; count], vec![TaskSet::new(count); count]);
         for (placed, &task) in order.iter().enumerate() {
-            let mut before = vec![false; count];
+            let mut before = TaskSet::new(count);
             for &need in &needs[task] {
-                before.iter_mut().zip(&follows[need]).for_each(|(ours, theirs)| *ours |= theirs);
-                before[need] = true;
+                before.add_all(&follows[need]);
+                before.insert(need);
             }
-            let mut taken = FxHashMap::default();
-            for &other in order[..placed].iter().filter(|&&other| !before[other]) {
-                if let Some(path) = areas.shared(claimed[other].1, claimed[task].1)? {
-                    taken.insert(waves[other], schedule.conflicts.len());
-                    schedule.conflicts.push(overlap([other, task], path));
+            // For each wave, a task in it that conflicts with this one.
+            let mut taken = vec![None; placed + 1];
+            for &other in order[..placed].iter().filter(|&&other| !before.contains(other)) {
+                if writes[task].contains(other) {
+                    taken[waves[other]] = Some(other);
+                    note(conflicts, more_conflicts, &written, [other, task])?;
                 }
-                for [reader, writer] in [[other, task], [task, other]] {
-                    let shared = areas.shared(claimed[reader].0, claimed[writer].1)?;
-                    schedule.read_overlaps.extend(shared.map(|it| overlap([reader, writer], it)));
+                for pair @ [reader, writer] in [[other, task], [task, other]] {
+                    if reads[reader].contains(writer) {
+                        note(read_overlaps, more_read_overlaps, &read, pair)?;
+                    }
                 }
             }
             let mut wave = needs[task].iter().map(|&need| waves[need] + 1).max().unwrap_or(0);
             let mut obstacle = None;
-            while let Some(&conflict) = taken.get(&wave) {
-                (wave, obstacle) = (wave + 1, Some(conflict));
+            while let Some(other) = taken[wave] {
+                (wave, obstacle) = (wave + 1, Some(other));
             }
-            schedule.suggestions.extend(obstacle.map(|at| self.advice(&schedule.conflicts[at])));
+            let obstacle = obstacle.map(|other| overlap(&written, [other, task])).transpose()?;
+            suggestions.extend(obstacle.flatten().map(|it| self.advice(&it)));
             (waves[task], follows[task]) = (wave, before);
         }
         schedule.waves.resize(waves.iter().max().map_or(0, |last| last + 1), Vec::new());
+        let mut judge = Judge::new(confinement);
         for (task, wave) in self.tasks.iter().zip(waves) {
             schedule.waves[wave].push(task.id.clone());
-            schedule.judge(task, confinement)?;
+            task.workspace_claims
+                .iter()
+                .try_for_each(|it| judge.add(&task.id, it, &mut schedule))?;
         }
         Ok(schedule)
+    }
+
+    /// What each task reads, and what each writes.
+    fn areas(&self, root: &Path) -> Result<[Vec<Area>; 2], TaskError> {
+        let (mut areas, mut count) = ([Vec::new(), Vec::new()], 0);
+        for claim in self.tasks.iter().flat_map(|task| &task.workspace_claims) {
+            count += claim.spelt_out()?.len();
+            if count > PATTERNS_MAX {
+                return Err(TaskError::TooLarge);
+            }
+        }
+        for task in &self.tasks {
+            for (list, access) in areas.iter_mut().zip([Access::Read, Access::Write]) {
+                list.push(Area::new(claims::patterns(&task.workspace_claims, access, root)?));
+            }
+        }
+        Ok(areas)
     }
 
     fn advice(&self, Overlap { tasks: [first, second], path }: &Overlap) -> String {
@@ -227,59 +276,6 @@ impl Plan {
     }
 }
 
-/// Each distinct area once, and each pair of them compared once.
-#[derive(Default)]
-struct Areas {
-    distinct: Vec<Area>,
-    indices: FxHashMap<Vec<crate::policy::Pattern>, usize>,
-    shared: FxHashMap<(usize, usize), Option<BString>>,
-}
-
-impl Areas {
-    fn add(&mut self, claims: &[Claim], access: Access, root: &Path) -> Result<usize, TaskError> {
-        let patterns = claims::patterns(claims, access, root)?;
-        if let Some(&index) = self.indices.get(&patterns) {
-            return Ok(index);
-        }
-        self.distinct.push(Area::new(&patterns)?);
-        self.indices.insert(patterns, self.distinct.len() - 1);
-        Ok(self.distinct.len() - 1)
-    }
-
-    fn shared(&mut self, a: usize, b: usize) -> Result<Option<BString>, TaskError> {
-        if let Some(known) = self.shared.get(&(a, b)) {
-            return Ok(known.clone());
-        }
-        let path = self.distinct[a].shared(&self.distinct[b])?;
-        self.shared.insert((a, b), path.clone());
-        Ok(path)
-    }
-}
-
-impl Schedule {
-    fn judge(&mut self, task: &Planned, confinement: &Confinement) -> Result<(), TaskError> {
-        for claim in &task.workspace_claims {
-            let area = Area::new(&claim.patterns(confinement.layout().workspace())?)?.automaton;
-            let (operation, right) = match claim.access {
-                Access::Read => (Operation::Read, Rights::READ),
-                Access::Write => (Operation::Write, Rights::WRITE_DATA),
-            };
-            let find = |allowed| {
-                area.witness(confinement.inside(), |claimed, rights| {
-                    claimed.contains(Rights::READ) && rights.contains(right) == allowed
-                })
-            };
-            let Some(path) = find(false)? else { continue };
-            let why = confinement.explain(operation, &Place::Workspace(path.clone())).to_string();
-            let list =
-                if find(true)?.is_some() { &mut self.restricted } else { &mut self.forbidden };
-            let Claim { path: claim, access } = claim.clone();
-            list.push(Refused { task: task.id.clone(), claim, access, path: Named(path), why });
-        }
-        Ok(())
-    }
-}
-
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, wave) in self.waves.iter().enumerate() {
@@ -292,6 +288,10 @@ impl fmt::Display for Schedule {
         }
         for Overlap { tasks: [a, b], path } in &self.read_overlaps {
             writeln!(f, "overlap: {a} reads {path}, which {b} may write")?;
+        }
+        let unlisted = [("conflict", self.more_conflicts), ("overlap", self.more_read_overlaps)];
+        for (word, more) in unlisted.into_iter().filter(|(_, more)| *more > 0) {
+            writeln!(f, "{word}: and {more} more pairs of tasks")?;
         }
         for (word, list) in [("forbidden", &self.forbidden), ("restricted", &self.restricted)] {
             for Refused { task, claim, path, why, .. } in list {

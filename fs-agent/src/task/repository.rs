@@ -32,7 +32,10 @@ impl Repository {
         fcntl_setfd(&lock, FdFlags::empty()).map_err(|errno| at(&store.folder)(errno.into()))?;
         let is_private = root.join(".git").symlink_metadata().is_err();
         let own = if is_private { store.folder.join("private") } else { root.join(".git") };
-        let main = Git { common: store.folder.join("common"), own, top: root.into(), index: None };
+        // No task's name starts with a dot, and a draft of a worktree has one.
+        let (common, spool) =
+            (store.folder.join("common"), root.join(WORKTREES).join("..incoming"));
+        let main = Git { common, own, top: root.into(), index: None, spool };
         let repository = Self { main, is_private, store: store.clone(), _lock: lock };
         if is_private {
             repository.create()?;
@@ -82,12 +85,10 @@ impl Repository {
         let tip = self.main.tip(target)?;
         if !(self.is_private && target == PRIVATE_BRANCH) {
             let tip = tip.ok_or_else(|| TaskError::NoTarget(target.into()))?;
-            let sealed = self.store.sealed()?;
             // Before the first task, there was nobody to forge anything.
-            if !sealed.is_empty() {
+            if let Some(sealed) = self.store.sealed()? {
                 self.main.seal(&tip, &sealed.values().map(String::as_str).collect::<Vec<_>>())?;
             }
-            self.shelter()?;
             return self.note_sealed(target, &tip).map(|()| tip);
         }
         let mut edited = self.main.edited()?;
@@ -104,35 +105,22 @@ impl Repository {
 
     /// Remembers that all which `commit` of `target` holds is checked and packed.
     pub fn note_sealed(&self, target: &str, commit: &str) -> Result<(), TaskError> {
-        let mut sealed = self.store.sealed()?;
+        let mut sealed = self.store.sealed()?.unwrap_or_default();
         let is_news = sealed.insert(target.into(), commit.into()).is_none_or(|it| it != commit);
         if is_news { self.store.save_sealed(&sealed) } else { Ok(()) }
-    }
-
-    /// Puts all that the owner has committed, stashed or staged out of the tasks' reach.
-    pub fn shelter(&self) -> Result<(), TaskError> {
-        let (worktrees, sealed) = (self.worktrees()?, self.store.sealed()?);
-        let branches: Vec<_> = worktrees.iter().filter_map(|(_, branch)| branch.clone()).collect();
-        let sealed: Vec<_> = sealed.values().map(String::as_str).collect();
-        // Each of the owner's linked worktrees has an index and a `HEAD` of its own.
-        let owners = worktrees.into_iter().filter(|(_, branch)| branch.is_none());
-        let linked = owners.map(|(folder, _)| folder).filter(|it| it.join("HEAD").is_file());
-        let linked = linked.map(|own| Git { own, ..self.main.clone() });
-        [self.main.clone()]
-            .into_iter()
-            .chain(linked)
-            .try_for_each(|it| it.shelter(&branches, &sealed))
     }
 
     /// Git's folder for each linked worktree, and the branch of its task if it has one.
     fn worktrees(&self) -> Result<Vec<(PathBuf, Option<String>)>, TaskError> {
         let with_branch = |folder: PathBuf| {
             let name = folder.file_name().and_then(|name| name.to_str()?.parse::<Worktree>().ok());
-            let entry = name.map(|it| self.store.find(&it.task)).transpose()?.flatten();
-            let task = entry.map(|it| it.task).filter(|task| task.state != State::Removed);
-            Ok((folder, task.map(|task| task.branch)))
+            let is_in_use = |it: &Worktree| match self.store.find(&it.task) {
+                Ok(entry) => entry.is_some_and(|entry| entry.task.state != State::Removed),
+                Err(_) => true,
+            };
+            (folder, name.filter(is_in_use).map(|it| branch_of(&it.task)))
         };
-        children(&self.main.own.join("worktrees"))?.into_iter().map(with_branch).collect()
+        Ok(children(&self.main.own.join("worktrees"))?.into_iter().map(with_branch).collect())
     }
 
     /// Fails if moving `branch` would leave the files of a linked worktree behind. A task's worktree
@@ -159,29 +147,42 @@ impl Repository {
     /// The worktree of `task`, unless a link has been put in its place.
     pub fn workplace(&self, task: &TaskId) -> Result<Git, TaskError> {
         let git = self.checkout(&Worktree::of(task));
-        if !git.top.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-            return Err(TaskError::Unsupported(git.top, "the worktree is gone"));
+        match git.top.symlink_metadata() {
+            Ok(found) if found.is_dir() => git.ensure_own_folder().map(|()| git),
+            Ok(_) => Err(TaskError::Unsupported(git.top, "it is not a folder")),
+            Err(_) => Err(TaskError::Gone(task.clone())),
         }
-        ensure_none_in(&git.own)?;
-        let common = git.own.join("commondir");
-        if fs::read(&common).map_err(at(&common))? != b"../..\n" {
-            return Err(TaskError::Unsupported(common, "it leads to another repository"));
+    }
+
+    /// Brings back the files of a task's worktree that has been removed, as by `git clean`. Its
+    /// index and `HEAD` are in `.git`, so what it had staged comes back too.
+    pub fn restore(&self, task: &TaskId) -> Result<(), TaskError> {
+        let worktree = Worktree::of(task);
+        let git = self.checkout(&worktree);
+        if !git.own.join("index").exists() {
+            return self.add(&worktree, &format!("ref: refs/heads/{}", branch_of(task)));
         }
-        Ok(git)
+        git.ensure_own_folder()?;
+        self.fill(&worktree, &["checkout-index", "-a", "-u"])
+    }
+
+    /// Keeps the worktrees out of the main checkout's `git status`.
+    pub fn ignore_worktrees(&self) -> Result<(), TaskError> {
+        let folder = self.main.top.join(WORKTREES);
+        fs::create_dir_all(&folder).map_err(at(&folder))?;
+        let ignore = folder.join(".gitignore");
+        if ignore.metadata().is_ok_and(|found| found.len() > 0) {
+            Ok(())
+        } else {
+            put(&ignore, b"*\n")
+        }
     }
 
     /// Makes `worktree` afresh, with `head` as its `HEAD`. It appears whole or not at all.
     pub fn add(&self, worktree: &Worktree, head: &str) -> Result<(), TaskError> {
         self.discard(worktree)?;
         let git = self.checkout(worktree);
-        let draft = Git { top: self.draft(worktree), ..git.clone() };
-        for folder in [&git.own, &draft.top] {
-            fs::create_dir_all(folder).map_err(at(folder))?;
-        }
-        let ignore = git.top.with_file_name(".gitignore");
-        if !ignore.metadata().is_ok_and(|found| found.len() > 0) {
-            put(&ignore, b"*\n")?;
-        }
+        fs::create_dir_all(&git.own).map_err(at(&git.own))?;
         // The pointers that git follows are relative, so they hold wherever the project is mounted.
         // The way back cannot be, and the lock keeps git from pruning it where it leads nowhere.
         put(&git.own.join("locked"), b"remove it with `fs-agent task remove`\n")?;
@@ -191,12 +192,25 @@ impl Repository {
         )?;
         put(&git.own.join("commondir"), b"../..\n")?;
         put(&git.own.join("HEAD"), format!("{head}\n").as_bytes())?;
-        if !self.is_private {
-            let pointer = format!("gitdir: ../../.git/worktrees/{worktree}\n");
-            put(&draft.top.join(".git"), pointer.as_bytes())?;
-        }
-        draft.line(&["read-tree", "--reset", "-u", "HEAD"])?;
-        fs::rename(&draft.top, &git.top).map_err(at(git.top))
+        self.fill(worktree, &["read-tree", "--reset", "-u", "HEAD"])
+    }
+
+    /// Has git write the worktree's files with `command`, in a folder that then takes its name.
+    fn fill(&self, worktree: &Worktree, command: &[&str]) -> Result<(), TaskError> {
+        let git = self.checkout(worktree);
+        let draft = Git { top: self.draft(worktree), ..git.clone() };
+        let write = || {
+            self.ignore_worktrees()?;
+            erase(&draft.top)?;
+            fs::create_dir(&draft.top).map_err(at(&draft.top))?;
+            if !self.is_private {
+                let pointer = format!("gitdir: ../../.git/worktrees/{worktree}\n");
+                put(&draft.top.join(".git"), pointer.as_bytes())?;
+            }
+            draft.line(command)?;
+            fs::rename(&draft.top, &git.top).map_err(at(&git.top))
+        };
+        write().inspect_err(|_| _ = erase(&draft.top))
     }
 
     /// Removes `worktree`, or what is left of it.
@@ -208,6 +222,22 @@ impl Repository {
     fn draft(&self, worktree: &Worktree) -> PathBuf {
         self.main.top.join(WORKTREES).join(format!(".{worktree}"))
     }
+}
+
+impl Git {
+    /// Fails if a task has made its folder in `.git` lead somewhere else.
+    fn ensure_own_folder(&self) -> Result<(), TaskError> {
+        ensure_none_in(&self.own)?;
+        let common = self.own.join("commondir");
+        if fs::read(&common).map_err(at(&common))? != b"../..\n" {
+            return Err(TaskError::Unsupported(common, "it leads to another repository"));
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn branch_of(task: &TaskId) -> String {
+    format!("agent/{task}")
 }
 
 /// Git would write through a link that a run has planted.
@@ -223,5 +253,6 @@ fn ensure_none_in(folder: &Path) -> Result<(), TaskError> {
 /// Writes a file without following a link that stands in its place.
 fn put(path: &Path, contents: &[u8]) -> Result<(), TaskError> {
     _ = fs::remove_file(path);
-    File::create_new(path).and_then(|mut file| file.write_all(contents)).map_err(at(path))
+    let written = File::create_new(path).and_then(|mut file| file.write_all(contents));
+    written.inspect_err(|_| _ = fs::remove_file(path)).map_err(at(path))
 }

@@ -3,10 +3,11 @@
 //! A task and its events are one file, which is replaced whole, so a crash cannot part them.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,9 @@ use super::{Plan, Task, TaskError, TaskId};
 use crate::confinement::state_folder;
 use crate::events::{Context, Event, Label};
 use crate::protocol;
+
+/// How long a command waits for another, which may be running a task's tests.
+pub(super) const LOCK_MINUTES: u64 = 30;
 
 /// A move of a branch, written down before its checkout is touched.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -50,6 +54,11 @@ pub(super) struct Entry {
 }
 
 impl Entry {
+    pub fn new(task: Task) -> Self {
+        let (conflicts, events) = Default::default();
+        Self { task, syncing: None, is_landing: false, conflicts, events, delivered: 0 }
+    }
+
     /// Adds an event, which the one before it has caused.
     pub fn note(&mut self, kind: &'static str, details: impl FnOnce(Event) -> Event) {
         let context = Context { task: Some(label(&self.task.id)), ..Context::default() };
@@ -89,7 +98,17 @@ impl Store {
         let path = self.folder.join(format!("{name}.lock"));
         let tasks = self.folder.join("tasks");
         DirBuilder::new().recursive(true).mode(0o700).create(&tasks).map_err(at(tasks))?;
-        File::create(&path).and_then(|file| file.lock().map(|()| file)).map_err(at(path))
+        let (file, start) = (File::create(&path).map_err(at(&path))?, Instant::now());
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(file),
+                Err(TryLockError::Error(error)) => return Err(at(path)(error)),
+                Err(TryLockError::WouldBlock) if start.elapsed().as_secs() < 60 * LOCK_MINUTES => {
+                    std::thread::sleep(Duration::from_millis(10));
+                }
+                Err(TryLockError::WouldBlock) => return Err(TaskError::Locked(path)),
+            }
+        }
     }
 
     pub fn plan(&self) -> Result<Plan, TaskError> {
@@ -100,9 +119,13 @@ impl Store {
         write(&self.folder.join("plan.json"), plan)
     }
 
-    /// For each target, the latest of its commits whose objects were all checked and packed.
-    pub fn sealed(&self) -> Result<BTreeMap<String, String>, TaskError> {
-        read(&self.folder.join("sealed.json")).map(Option::unwrap_or_default)
+    /// For each target, the latest of its commits whose objects were all checked and packed. `None`
+    /// before the first task. If the file is damaged there are none, so all is checked again.
+    pub fn sealed(&self) -> Result<Option<BTreeMap<String, String>>, TaskError> {
+        match read(&self.folder.join("sealed.json")) {
+            Err(TaskError::Damaged(..)) => Ok(Some(BTreeMap::new())),
+            result => result,
+        }
     }
 
     pub fn save_sealed(&self, sealed: &BTreeMap<String, String>) -> Result<(), TaskError> {
@@ -110,23 +133,44 @@ impl Store {
     }
 
     pub fn find(&self, id: &TaskId) -> Result<Option<Entry>, TaskError> {
-        read(&self.path(id))
+        let found = read::<Entry>(&self.path(id)).and_then(|entry| match entry {
+            Some(entry) if entry.task.id != *id => {
+                let error = serde::de::Error::custom("it is about another task");
+                Err(TaskError::Damaged(self.path(id), error))
+            }
+            entry => Ok(entry),
+        });
+        found.map_err(|error| match error {
+            TaskError::Damaged(..) => TaskError::DamagedTask(id.clone(), error.into()),
+            other => other,
+        })
     }
 
     pub fn get(&self, id: &TaskId) -> Result<Entry, TaskError> {
         self.find(id)?.ok_or_else(|| TaskError::Unknown(id.clone()))
     }
 
-    /// Every task, by name.
+    /// Every task whose record can be read, by name.
     pub fn all(&self) -> Result<Vec<Entry>, TaskError> {
-        let mut entries: Vec<Entry> = Vec::new();
-        for path in children(&self.folder.join("tasks"))? {
-            if path.extension().is_some_and(|extension| extension == "json") {
-                entries.extend(read(&path)?);
-            }
-        }
-        entries.sort_by(|a, b| a.task.id.cmp(&b.task.id));
-        Ok(entries)
+        Ok(self.records()?.filter_map(|record| record.ok().flatten()).collect())
+    }
+
+    /// What reading each task's record gives, by name.
+    pub fn records(
+        &self,
+    ) -> Result<impl Iterator<Item = Result<Option<Entry>, TaskError>>, TaskError> {
+        let id = |path: &PathBuf| path.file_name()?.to_str()?.strip_suffix(".json")?.parse().ok();
+        let mut ids: Vec<TaskId> =
+            children(&self.folder.join("tasks"))?.iter().filter_map(id).collect();
+        ids.sort_unstable();
+        Ok(ids.into_iter().map(|id| self.find(&id)))
+    }
+
+    /// Keeps the task's damaged record under another name too, for whoever wants its events.
+    pub fn set_aside(&self, id: &TaskId) {
+        let (record, kept) = (self.path(id), self.path(id).with_extension("damaged"));
+        _ = fs::remove_file(&kept);
+        _ = if record.is_dir() { fs::rename(record, kept) } else { fs::hard_link(record, kept) };
     }
 
     pub fn save(&self, entry: &Entry) -> Result<(), TaskError> {
@@ -139,21 +183,26 @@ impl Store {
 }
 
 fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, TaskError> {
-    let parse = |bytes: Vec<u8>| serde_json::from_slice(&bytes);
-    let parsed = optional(fs::read(path)).map_err(at(path))?.map(parse).transpose();
+    let parsed = match optional(fs::read(path)) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            return Err(at(path)(error));
+        }
+        Err(error) => Err(serde_json::Error::io(error)),
+        Ok(bytes) => bytes.map(|bytes| serde_json::from_slice(&bytes)).transpose(),
+    };
     parsed.map_err(|error| TaskError::Damaged(path.into(), error))
 }
 
 fn write(path: &Path, value: &impl Serialize) -> Result<(), TaskError> {
+    let draft = path.with_extension("draft");
     let replace = || {
-        let draft = path.with_extension("draft");
         let mut file = File::create(&draft)?;
         file.write_all(&serde_json::to_vec(value)?)?;
         file.sync_data()?;
-        fs::rename(draft, path)?;
+        fs::rename(&draft, path)?;
         File::open(path.with_file_name(""))?.sync_all()
     };
-    replace().map_err(at(path))
+    replace().inspect_err(|_| _ = fs::remove_file(&draft)).map_err(at(path))
 }
 
 /// `None` if there is no such file.

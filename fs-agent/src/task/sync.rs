@@ -104,8 +104,10 @@ impl Tasks {
         let Some(Move { from, to }) = entry.syncing.take() else { return Ok(()) };
         let git = repository.workplace(&entry.task.id)?;
         if git.tip(&entry.task.branch)?.as_ref() == Some(&from) {
-            git.advance(&from, &to)?;
-            git.set(&entry.task.branch, &from, &to)?;
+            let moved =
+                git.advance(&from, &to).and_then(|()| git.set(&entry.task.branch, &from, &to));
+            // The record has the next command try again, whether or not this works.
+            moved.inspect_err(|_| _ = git.retreat(&from, &to))?;
         }
         self.store.save(entry)
     }

@@ -24,7 +24,7 @@ fn with_two_tasks() -> Shop {
 #[test]
 fn a_task_is_kept_to_its_worktree_and_its_branch() {
     let shop = with_two_tasks();
-    let pack = shop.0.sh("printf %s .git/objects/pack/*.pack");
+    let pack = shop.0.sh("git repack -q; printf %s .git/objects/pack/*.pack");
     let mut trial = shop.0.launch(&policy()).flags(&["--task", "a"]).trial();
     let from_top = |path: &str| format!("../../{path}");
     trial.allows(Op::read("api/a"));
@@ -115,6 +115,21 @@ fn a_container_s_task_is_kept_in_too_and_git_works_there() {
     assert_eq!(shop.0.sh("git show agent/a:api/a; ls .git/worktrees"), "A\na\nb\n");
 }
 
+fn try_to_remove_objects(shop: &Shop) {
+    let run = ["run", "--backend", fs_tests::Backend::current().word(), "--task", "a", "--"];
+    let done =
+        shop.command(&run).args(["sh", "-c", "rm -rf ../../.git/objects/??"]).output().unwrap();
+    assert!(done.stderr.contains_str("Permission denied"), "{done:?}");
+}
+
+#[test]
+fn a_task_cannot_damage_another_s_commits() {
+    let shop = with_two_tasks();
+    shop.work("b", "echo B > web/w; git commit -qam b");
+    try_to_remove_objects(&shop);
+    assert_eq!(shop.0.sh("git show agent/b:web/w"), "B\n");
+}
+
 #[test]
 fn what_the_owner_has_committed_by_the_launch_is_out_of_a_task_s_reach() {
     let shop = with_two_tasks();
@@ -122,7 +137,7 @@ fn what_the_owner_has_committed_by_the_launch_is_out_of_a_task_s_reach() {
         echo S > list; git commit -qam side; git checkout -q main
         for turn in 1 2; do echo stashed $turn > list; git stash -q; done
         echo staged > list; git add list");
-    shop.work("a", "rm -rf ../../.git/objects/??");
+    try_to_remove_objects(&shop);
     let kept = shop.0.sh("git show main:list side:list stash@{1}:list stash:list :list");
     assert_eq!(kept, "M\nS\nstashed 1\nstashed 2\nstaged\n");
 }
@@ -135,7 +150,7 @@ fn so_is_the_work_in_the_owner_s_other_worktrees_and_beneath_a_fetched_pack() {
         printf 'HEAD\\n^HEAD~\\n' | git pack-objects -q --revs ../project/.git/objects/pack/pack
         git prune-packed; git branch fetched; git checkout -q --detach main
         echo detached > list; git commit -qam detached; echo staged > list; git add list");
-    shop.work("a", "rm -rf ../../.git/objects/??");
+    try_to_remove_objects(&shop);
     let kept = shop.0.sh("cd ../other; git show fetched~:list HEAD:list :list");
     assert_eq!(kept, "loose\ndetached\nstaged\n");
 }

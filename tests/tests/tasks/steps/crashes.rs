@@ -2,10 +2,10 @@
 
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
-use std::process::Command;
 
 use crate::gates::begin_test;
 use crate::shop::Shop;
+use crate::under;
 
 /// Stands in for git, and kills its caller just before or just after one call that writes.
 const SHIM: &str = r#"#!/bin/sh
@@ -14,7 +14,7 @@ step() {
     if [ "$left" = 0 ]; then kill -9 $PPID; exit 1; fi
 }
 PATH=${PATH#*:}
-case $1 in update-*|read-tree|commit-tree|index-pack|prune-packed) ;; *) exec git "$@";; esac
+case $1 in update-*|read-tree|checkout-index|commit-tree|index-pack) ;; *) exec git "$@";; esac
 step; git "$@"; status=$?; step; exit $status
 "#;
 
@@ -47,12 +47,12 @@ fn after_every_kill(shop: &Shop, words: &[&str], status: i32, check: impl Fn()) 
     }
 }
 
-fn count(shop: &Shop, kind: &str) -> usize {
+pub fn count(shop: &Shop, kind: &str) -> usize {
     shop.events("a").iter().filter(|event| event["type"] == format!("workspace.{kind}")).count()
 }
 
 /// The task `a` and the owner have both changed `list`, in different places.
-fn diverged(shop: Shop) -> Shop {
+pub fn diverged(shop: Shop) -> Shop {
     shop.task(0, &["start", "a"]);
     shop.0.sh("sed -i s/5/M/ list; test ! -e .git || git commit -qam other
         cd .worktrees/a; sed -i s/1/A/ list; rm web/w; echo A > api/new");
@@ -156,15 +156,7 @@ fn accept_and_reject() {
             shop.0.sh("cd ..; rm -r home; cp -a saved home");
             let inject = format!("--inject={call}:signal=KILL");
             let plain = shop.command(&["task", verb, "a"]);
-            let mut traced = Command::new("strace");
-            traced.args(["-o/dev/null", &inject]).arg(plain.get_program()).args(plain.get_args());
-            for (name, value) in plain.get_envs() {
-                match value {
-                    Some(value) => traced.env(name, value),
-                    None => traced.env_remove(name),
-                };
-            }
-            let ended = traced.current_dir(shop.0.root()).status().unwrap();
+            let ended = under(&["strace", "-o/dev/null", &inject], &plain).status().unwrap();
             assert_eq!(ended.signal(), Some(9), "{verb} at {call}");
             shop.task(0, &[verb, "a"]);
             assert_eq!(count(&shop, verdict), 1, "{verb} at {call}");

@@ -75,3 +75,49 @@ fn rules_start_again_at_a_worktree_whatever_its_name() {
         assert_eq!(answer.status.success(), says == "allowed");
     }
 }
+
+#[test]
+fn every_pair_is_counted_where_not_all_are_listed() {
+    let tasks: Vec<_> = (0..300).map(|n| writer(&format!("t{n}"), &format!("**/d{n}/"))).collect();
+    let plan = Shop::without_git().plan(&json!({"tasks": tasks}));
+    assert_eq!(plan["conflicts"].as_array().unwrap().len(), 20_000);
+    assert_eq!(plan["more_conflicts"], 300 * 299 / 2 - 20_000);
+    assert_eq!(plan["waves"].as_array().unwrap().len(), 300);
+    assert_eq!(plan["restricted"][299]["path"], "ci/d299");
+}
+
+#[test]
+fn braces_cannot_multiply_past_the_limit() {
+    let shop = Shop::without_git();
+    let tasks: Vec<_> = (0..200).map(|n| writer(&format!("t{n}"), &"{a,b}".repeat(10))).collect();
+    std::fs::write(shop.0.path("plan.json"), json!({"tasks": tasks}).to_string()).unwrap();
+    shop.refuses(&["plan", "plan.json"], "200000 patterns");
+}
+
+/// Seeded: a plan with a few bytes changed gives a schedule of all its tasks, or an error.
+#[test]
+fn a_mangled_plan_is_scheduled_or_refused() {
+    use fs_agent::confinement::{Confinement, Terms};
+    use fs_agent::task::Plan;
+
+    let shop = Shop::without_git();
+    let layout = fs_agent::layout::Layout::here(shop.0.root()).unwrap();
+    let policy = fs_agent::policy::Policy::from_json(r#"{"deny": ["**/.env"]}"#, "test").unwrap();
+    let confinement = Confinement::new(Terms::for_host(policy, &layout).unwrap(), layout).unwrap();
+    let reader = json!({"id": "c", "depends_on": ["a"],
+        "workspace_claims": [{"path": "{api,web}/[a-c]?/**/*.rs", "access": "read"}]});
+    let sound = json!({"tasks": [writer("a", "api/**/x*"), writer("b", "./api/é/"), reader]});
+    let (mut random, mut scheduled) = (fastrand::Rng::with_seed(1), 0);
+    for _ in 0..5000 {
+        let mut text = sound.to_string().into_bytes();
+        for _ in 0..random.usize(1..4) {
+            let (at, byte) = (random.usize(..text.len()), random.choice(b"*?[]{},/.!\\\"ab \xff"));
+            text.splice(at..at + random.usize(..2), byte.filter(|_| random.bool()).copied());
+        }
+        let Ok(plan) = Plan::read(&text[..]) else { continue };
+        let Ok(schedule) = plan.schedule(&confinement) else { continue };
+        assert_eq!(schedule.waves.concat().len(), plan.tasks.len(), "{}", text.as_bstr());
+        scheduled += 1;
+    }
+    assert!(scheduled > 200, "{scheduled}");
+}
