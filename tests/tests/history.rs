@@ -1,4 +1,4 @@
-//! A launch stops when git could hand the run a denied file.
+//! Git hands a run no denied file: its copies are closed, or the launch stops.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -54,21 +54,57 @@ fn the_launch_stops_and_each_way_out_works() {
     assert_eq!(paths, [json!(["secrets/key"])]);
 }
 
+fn drop_in(project: &Project, accept: &str, words: &[&str]) -> (i32, String, String) {
+    let mut command = Command::new(agent());
+    command.arg0("landlock-launcher").args(words).current_dir(project.root());
+    command.env("TEMPORALITY_FS_POLICY", r#"{"deny": ["secrets/**"]}"#);
+    command.env("TEMPORALITY_FS_ROOT", project.root()).env("FS_AGENT_ALLOW_GIT_HISTORY", accept);
+    outcome(command)
+}
+
 #[test]
-fn the_drop_in_launcher_has_the_same_choice() {
+fn the_drop_in_launcher_closes_a_tracked_file_and_goes_on() {
     let project = repository("true");
-    let launch = |accept: &str| {
-        let mut command = Command::new(agent());
-        command.arg0("landlock-launcher").args(SHOW).current_dir(project.root());
-        command.env("TEMPORALITY_FS_POLICY", r#"{"deny": ["secrets/**"]}"#);
-        command
-            .env("TEMPORALITY_FS_ROOT", project.root())
-            .env("FS_AGENT_ALLOW_GIT_HISTORY", accept);
-        outcome(command)
-    };
-    let (status, _, stderr) = launch("0");
-    assert!(status == 125 && stderr.contains("FS_AGENT_ALLOW_GIT_HISTORY=1"), "{status} {stderr}");
-    assert_eq!(launch("1"), (0, "hidden\n".into(), String::new()));
+    let (_, stdout, stderr) = drop_in(&project, "0", &SHOW);
+    assert!(!stdout.contains("hidden"), "{stdout}");
+    assert!(stderr.contains("closed git's copies of secrets/key"), "{stderr}");
+    let work = ["sh", "-c", "git show HEAD:src/a.c >/dev/null && rm src/a.c && echo done"];
+    assert_eq!(drop_in(&project, "0", &work), (0, "done\n".into(), String::new()));
+    assert_eq!(drop_in(&project, "1", &SHOW), (0, "hidden\n".into(), String::new()));
+}
+
+#[test]
+fn the_drop_in_launcher_closes_all_objects_of_a_damaged_repository() {
+    let project = repository("true");
+    project.sh("truncate -s -1 .git/index");
+    let script = "cat .git/objects/*/* | wc -c; rm .git/index";
+    let (status, stdout, stderr) = drop_in(&project, "0", &["sh", "-c", script]);
+    assert_eq!((status, stdout.trim()), (0, "0"), "{stderr}");
+    assert!(stderr.contains("all of git's objects") && stderr.contains("damaged"), "{stderr}");
+    assert_eq!(drop_in(&project, "0", &["git", "log", "--format=%s"]).1, "one\n");
+}
+
+#[test]
+fn an_older_copy_is_closed_and_git_still_works() {
+    let (project, policy) = (repository("true"), json!({"deny": ["secrets/**"]}));
+    project.sh("git config user.name test; git config user.email test@localhost
+         git rm -qr secrets; git commit -qm two; git gc -q
+         git clone -q --bare --no-local . remote.git; echo remote.git >.git/info/exclude");
+    let run = |script: &str| outcome(project.launch(&policy).command(&["sh", "-ec", script]));
+    let (_, stdout, stderr) = run("git log -p; git cat-file --batch-all-objects --batch");
+    assert!(!stdout.contains("hidden") && stderr.contains("closed git's copies"), "{stderr}");
+
+    let (_, stdout, stderr) = run("cd .git/objects/pack; p=$(echo pack-closed-*.pack); k=${p%pack}keep
+         for step in \"cat $p\" \"ln $p x\" \"mv $p x\" \"rm -f $p\" \"rm -f $k\" \"cp /dev/null $k\"; do
+             $step 2>&1 | grep -c 'Permission denied'
+         done");
+    assert_eq!(stdout, "1\n".repeat(6), "{stderr}");
+
+    let (status, _, stderr) = run("git checkout -qb side; echo b >b; git add b; git commit -qm side
+         git checkout -q -; echo more >>src/a.c; git commit -qam three; git merge -q --no-edit side
+         git log -p -- src; git blame src/a.c; git push -q remote.git HEAD; git fetch -q remote.git");
+    assert_eq!((status, &*stderr), (0, ""));
+    project.sh("git fsck --strict; git gc -q; git show HEAD~3:secrets/key | grep -q hidden");
 }
 
 #[test]

@@ -72,9 +72,13 @@ fn confine(launch: Launch, policy: Policy) -> anyhow::Result<Run> {
         )?;
     }
     let launch = launch.with_environment(crate::git::prepare(&mut terms, &layout)?);
-    let (confinement, context) = (Arc::new(Confinement::new(terms, layout)?), Context::default());
+    let cache = history::container_cache(&mut terms, &layout);
+    let (mut confinement, context) =
+        (Arc::new(Confinement::new(terms, layout)?), Context::default());
     let accepts = env::var_os("FS_AGENT_ALLOW_GIT_HISTORY").is_some_and(|value| value == "1");
-    let accepted = history::admit(&confinement, accepts, &context)?;
+    let closed = history::close_in_container(&confinement, cache.as_ref(), accepts, &context)?;
+    let accepted = closed.apply(NAME, &mut confinement)?;
+    confinement.compile_outside()?;
     let outlet = Outlet { report: Report::default(), wants_changes: false, forward: None };
     let mut run = Run { launch, confinement, context, outlet };
     super::task::enter(&mut run)?;

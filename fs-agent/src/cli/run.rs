@@ -152,10 +152,11 @@ impl RunArgs {
             context: context(),
             outlet: Outlet { report, wants_changes: self.events.is_some(), forward: None },
         };
-        start.inspect(|start| start.show(&run.confinement));
         run.confinement.compile_inside()?;
         super::task::enter(&mut run)?;
-        let accepted = history::admit(&run.confinement, self.allow_git_history, &run.context)?;
+        let closed = history::close(&run.confinement, self.allow_git_history, &run.context)?;
+        let accepted = closed.apply("fs-agent", &mut run.confinement)?;
+        start.inspect(|start| start.show(&run.confinement));
         let mut notices = Vec::from_iter(accepted);
         if let Some(reason) = &self.unprotect {
             let workspace = run.confinement.layout().workspace();

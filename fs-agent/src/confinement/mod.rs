@@ -9,6 +9,7 @@ mod defaults;
 mod host;
 mod links;
 mod object_stores;
+mod packs;
 mod paths;
 mod settings;
 mod temporary;

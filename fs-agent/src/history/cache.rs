@@ -1,4 +1,4 @@
-//! Remembers what an index or a commit was found to hold.
+//! Remembers what an index, a commit or a whole store was found to hold.
 //!
 //! A key is a hash over something that a run cannot fake: a commit's id, every object under which
 //! was checked against its own, or an index file's inode and change time. An entry also holds a hash
@@ -6,12 +6,15 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxHashMap;
+use rustix::fs::Stat;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
 use super::sieve::Findings;
@@ -20,10 +23,11 @@ use crate::policy::Automaton;
 use crate::sync::lock;
 
 /// Part of every key, so that another version's entries are never read.
-const FORMAT: &str = "fs-agent history 1";
+const FORMAT: &str = "fs-agent history 2";
 /// An entry replaces whichever has its slot, so the cache needs no cleaning.
 const SLOTS: u16 = 1024;
-const ENTRY_MAX: usize = 64 << 10;
+const ENTRY_MAX: usize = 32 << 20;
+const MEMORY_MAX: usize = 64 << 20;
 
 /// Where findings are kept between checks.
 #[derive(Debug)]
@@ -49,14 +53,23 @@ impl Key {
 
     /// `None` for a file so new that another change could get the same time.
     pub(super) fn with_file(&self, file: &File) -> io::Result<Option<Self>> {
-        let stat = file.metadata()?;
-        let (seconds, nanos) = (stat.ctime().cast_unsigned(), stat.ctime_nsec().cast_unsigned());
+        Ok(self.with_stat(&rustix::fs::fstat(file)?))
+    }
+
+    /// The same for a file that has been looked up.
+    pub(super) fn with_stat(&self, stat: &Stat) -> Option<Self> {
+        let (seconds, nanos) = (stat.st_ctime.cast_unsigned(), stat.st_ctime_nsec);
         let tick = Duration::from_millis(if nanos == 0 { 2000 } else { 20 });
         let settled =
             Duration::from_secs(seconds).saturating_add(Duration::from_nanos(nanos) + tick);
         let is_settled = SystemTime::UNIX_EPOCH.elapsed().is_ok_and(|now| now > settled);
-        let identity = [stat.dev(), stat.ino(), stat.size(), seconds, nanos];
-        Ok(is_settled.then(|| self.with(bytemuck::cast_slice(&identity))))
+        let identity = [stat.st_dev, stat.st_ino, stat.st_size.cast_unsigned(), seconds, nanos];
+        is_settled.then(|| self.with(bytemuck::cast_slice(&identity)))
+    }
+
+    /// Its first 64 bits.
+    pub(super) fn short(self) -> u64 {
+        u64::from_le_bytes(bytemuck::pod_read_unaligned(&self.finish().1[..8]))
     }
 
     fn finish(self) -> (u16, [u8; 32]) {
@@ -76,26 +89,39 @@ impl Cache {
         Self(Medium::Folder(folder))
     }
 
+    /// The findings under `key`, if they were made with `automaton`.
     pub(super) fn get(&self, key: Key, automaton: &Automaton) -> Option<Findings> {
+        let (made_with, findings): ([u8; 32], _) = self.load(key)?;
+        (made_with == fingerprint(automaton)).then_some(findings)
+    }
+
+    pub(super) fn put(&self, key: Key, automaton: &Automaton, findings: &Findings) {
+        self.store(key, &(fingerprint(automaton), findings));
+    }
+
+    pub(super) fn load<T: DeserializeOwned>(&self, key: Key) -> Option<T> {
         let (slot, digest) = key.finish();
         let entry = match &self.0 {
             Medium::Memory(slots) => lock(slots).get(&slot)?.clone(),
             Medium::Folder(folder) => fs::read(folder.join(slot.to_string())).ok()?,
         };
-        serde_json::from_slice(entry.strip_prefix(&digest)?.strip_prefix(&fingerprint(automaton))?)
-            .ok()
+        serde_json::from_slice(entry.strip_prefix(&digest)?).ok()
     }
 
     /// Failing to remember only makes the next check slower, so it is no error.
-    pub(super) fn put(&self, key: Key, automaton: &Automaton, findings: &Findings) {
+    pub(super) fn store(&self, key: Key, value: &impl Serialize) {
         let (slot, digest) = key.finish();
-        let mut entry = [digest, fingerprint(automaton)].concat();
-        if serde_json::to_writer(&mut entry, findings).is_err() || entry.len() > ENTRY_MAX {
+        let mut entry = digest.to_vec();
+        if serde_json::to_writer(&mut entry, value).is_err() || entry.len() > ENTRY_MAX {
             return;
         }
         match &self.0 {
             Medium::Memory(slots) => {
-                lock(slots).insert(slot, entry);
+                let mut slots = lock(slots);
+                if slots.values().chain([&entry]).map(Vec::len).sum::<usize>() > MEMORY_MAX {
+                    slots.clear();
+                }
+                slots.insert(slot, entry);
             }
             Medium::Folder(folder) => {
                 let draft = folder.join(Label::random().as_str());

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Dir, Mode, OFlags, ResolveFlags};
@@ -15,6 +15,8 @@ use rustix::io::Errno;
 pub(super) const HELD_MAX: usize = 128 << 20;
 /// The bytes that one check may go through: a few seconds, and about two million tracked files.
 const BUDGET: u64 = 2 << 30;
+/// What each object of a store adds to that, when all of them are read.
+const PER_OBJECT: u64 = 256 << 10;
 /// What a system call counts as.
 pub(super) const CALL: usize = 512;
 
@@ -35,6 +37,16 @@ pub(super) struct Disk<'a> {
 impl<'a> Disk<'a> {
     pub(super) fn new(root: Option<BorrowedFd<'a>>) -> Self {
         Self { root, budget: Cell::new(BUDGET) }
+    }
+
+    /// Another view of the same files, with a budget of its own.
+    pub(super) fn renewed(&self) -> Self {
+        Self::new(self.root)
+    }
+
+    /// Raises the budget by what reading `objects` more objects may take.
+    pub(super) fn allow_for(&self, objects: usize) {
+        self.budget.set(self.budget.get().saturating_add(objects as u64 * PER_OBJECT));
     }
 
     /// Pays for work. A few small trees that name each other can stand for billions of paths.
@@ -74,7 +86,11 @@ impl<'a> Disk<'a> {
         let Some(found) = self.find(path)? else { return Ok(Vec::new()) };
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let mut names = Vec::new();
-        for entry in Dir::new(rustix::fs::openat(found, ".", flags, Mode::empty())?)? {
+        let folder = match rustix::fs::openat(found, ".", flags, Mode::empty()) {
+            Err(Errno::NOTDIR) => return Ok(names),
+            folder => folder?,
+        };
+        for entry in Dir::new(folder)? {
             self.spend(16 * CALL)?;
             let name = entry?.file_name().to_bytes().to_vec();
             if name.ends_with(suffix.as_bytes()) {
@@ -82,6 +98,16 @@ impl<'a> Disk<'a> {
             }
         }
         Ok(names)
+    }
+
+    /// Whether the user could give themselves the right to reach and read `path`, as its owner or
+    /// that of a folder on the way. A run could then do the same.
+    pub(super) fn is_closed_by_own_mode(&self, path: &Path) -> bool {
+        let stats = path.ancestors().filter_map(|path| self.find(path).ok()??.metadata().ok());
+        stats.filter(|stat| stat.uid() == rustix::process::geteuid().as_raw()).any(|stat| {
+            let needed = if stat.is_dir() { 0o500 } else { 0o400 };
+            stat.mode() & needed != needed
+        })
     }
 
     /// The absolute path, free of links, of something that was found.

@@ -1,5 +1,5 @@
 //! Git keeps copies: `git show HEAD:secrets/key` reads a file that the policy denies. This finds
-//! the files that a run could get that way, so that its launch can stop.
+//! those copies and closes them to the run, or stops its launch.
 //!
 //! Git is never run. A repository is taken to be hostile: its pointers are followed only inside the
 //! run's root and with its user's rights, and the time and memory that it can cost are bounded.
@@ -7,18 +7,29 @@
 #![forbid(unsafe_code)]
 
 mod cache;
+mod closing;
 mod disk;
+mod folder;
 mod index;
+mod launch;
+mod listing;
+mod moving;
 mod objects;
 mod pack;
+mod progress;
 mod reach;
+mod records;
 mod reftable;
 mod repository;
+mod scan;
 mod sieve;
 mod survey;
+mod table;
 #[cfg(test)]
 mod tests;
 mod trees;
+mod verdicts;
+mod writer;
 
 use std::fmt;
 use std::io;
@@ -27,11 +38,13 @@ use std::path::PathBuf;
 
 use bstr::BString;
 use fs_common::automaton::Table;
+use rustix::fs::{AtFlags, FileType, Gid, Uid};
 
 pub use self::cache::Cache;
 use self::disk::Disk;
-use self::survey::Survey;
-use crate::confinement::{Confinement, state_folder};
+pub use self::launch::{Closed, close, close_in_container, container_cache};
+use self::survey::{Survey, Surveyed};
+use crate::confinement::Confinement;
 use crate::credentials::Credentials;
 use crate::events::{Context, Event, kind};
 use crate::layout::Layout;
@@ -48,10 +61,10 @@ pub enum HistoryError {
         "git holds copies of files that the run may not read, and `git show` would print them:\n\
          {0}\
          do one of these:\n  \
-         - remove them from the history, as git filter-repo does; untracking them is not enough\n  \
+         - untrack them with `git rm --cached` and commit; older copies are then closed to the run\n  \
          - deny .git too\n  \
          - protect them instead, if it is enough that the run cannot change them\n  \
-         - accept it with --allow-git-history (FS_AGENT_ALLOW_GIT_HISTORY=1 for landlock-launcher)"
+         - accept it with --allow-git-history"
     )]
     Exposed(Exposure),
     /// A repository that the run can read is damaged, or past the limits.
@@ -65,9 +78,42 @@ pub enum HistoryError {
         /// What is wrong with it.
         source: io::Error,
     },
+    /// The copies of denied files in a repository cannot be found, or moved out of the run's reach.
+    #[error(
+        "cannot close the copies of denied files in the git repository in {repository:?}: {cause}\n\
+         do one of these:\n  \
+         - mend that, or launch once with this policy as a user who can write the repository\n  \
+         - deny .git too\n  \
+         - let the run read them with --allow-git-history"
+    )]
+    Unclosed {
+        /// The top of its working tree.
+        repository: PathBuf,
+        /// What went wrong.
+        cause: io::Error,
+    },
     /// This process cannot take on the rights of the run's user.
     #[error("cannot read the git repository as user {0}")]
     Identity(u32, #[source] io::Error),
+}
+
+impl HistoryError {
+    fn is_refusal(&self) -> bool {
+        matches!(self, Self::Unreadable { source: cause, .. } | Self::Unclosed { cause, .. }
+            if cause.kind() == io::ErrorKind::PermissionDenied)
+    }
+}
+
+impl Surveyed {
+    /// Takes out the first reason to stop the launch.
+    fn verdict(&mut self) -> Result<(), HistoryError> {
+        if let Some((error, _)) = self.failures.drain(..).next() {
+            return Err(error);
+        }
+        let paths: Vec<BString> = self.exposed.hidden.iter().cloned().map(BString::from).collect();
+        let more = self.exposed.more;
+        if paths.is_empty() { Ok(()) } else { Err(HistoryError::Exposed(Exposure { paths, more })) }
+    }
 }
 
 /// The files that a run could read through git and not otherwise.
@@ -110,25 +156,48 @@ impl Reader<'_> {
     /// # Errors
     /// If there is such a file, or a repository that might hold one cannot be read.
     pub fn check(self, confinement: &Confinement) -> Result<(), HistoryError> {
+        self.survey(confinement, survey::read_only)?.verdict()
+    }
+
+    /// Does `work` with the rights of the run's user.
+    fn survey(
+        self,
+        confinement: &Confinement,
+        work: impl Fn(&Survey) -> Surveyed + Sync,
+    ) -> Result<Surveyed, HistoryError> {
         // A task may not read the main checkout, but has the same files in its worktree.
         let unfenced = confinement.unfenced();
         let confinement = unfenced.as_ref().unwrap_or(confinement);
         let inside = confinement.inside();
         if reach::all_readable(inside, inside.beneath(inside.root())) {
-            return Ok(());
+            return Ok(Surveyed::default());
         }
-        let survey = || Survey::new(Disk::new(self.root), confinement, self.cache).exposed();
-        let found = match self.user {
-            Some(user) => user
-                .act(survey)
-                .map_err(|error| HistoryError::Identity(user.uid.as_raw(), error))?,
-            None => survey(),
-        }?;
-        let paths: Vec<BString> = found.hidden.into_iter().map(BString::from).collect();
-        if paths.is_empty() {
-            return Ok(());
+        let (cache, is_same_user) = (self.cache, self.user.is_none());
+        let work =
+            || work(&Survey { disk: Disk::new(self.root), confinement, cache, is_same_user });
+        let Some(user) = self.user else { return Ok(work()) };
+        let act = |user: &Credentials| {
+            user.act(work).map_err(|error| HistoryError::Identity(user.uid.as_raw(), error))
+        };
+        let found = act(user)?;
+        // A container's user need not own the workspace, but does own a clone that they made there.
+        let is_refused = found.failures.iter().any(|(error, _)| error.is_refusal());
+        match is_refused.then(|| self.owner_of_git(confinement.layout())).flatten() {
+            Some(owner) if owner.uid != user.uid => act(&owner),
+            _ => Ok(found),
         }
-        Err(HistoryError::Exposed(Exposure { paths, more: found.more }))
+    }
+
+    /// The owner of the workspace's own `.git` folder. A link does not count, since anyone can make
+    /// one that leads to the repository of somebody else.
+    fn owner_of_git(self, layout: &Layout) -> Option<Credentials> {
+        let workspace = Disk::new(self.root).find(layout.workspace()).ok()??;
+        let stat = rustix::fs::statat(workspace, ".git", AtFlags::SYMLINK_NOFOLLOW).ok()?;
+        FileType::from_raw_mode(stat.st_mode).is_dir().then(|| Credentials {
+            uid: Uid::from_raw(stat.st_uid),
+            gid: Gid::from_raw(stat.st_gid),
+            groups: Vec::new(),
+        })
     }
 
     /// [`Self::check`], except that with `accept` a failure becomes the event that records it.
@@ -155,15 +224,14 @@ impl Reader<'_> {
                     .with("paths", listed.collect::<Vec<_>>())
                     .with("more", more || paths.len() > LISTED_MAX)
             }
-            HistoryError::Unreadable { source, .. } | HistoryError::Identity(_, source) => {
-                event.with("unchecked", source.to_string())
-            }
+            HistoryError::Unreadable { source, .. }
+            | HistoryError::Unclosed { cause: source, .. }
+            | HistoryError::Identity(_, source) => event.with("unchecked", source.to_string()),
         }))
     }
 }
 
 /// [`Reader::admit`] for a launcher, which keeps its cache where no run on the host can write.
-/// A container has no such place.
 ///
 /// # Errors
 /// As for [`Reader::check`], unless `accept` is set.
@@ -172,8 +240,7 @@ pub fn admit(
     accept: bool,
     context: &Context,
 ) -> Result<Option<Event>, HistoryError> {
-    let folder = state_folder().filter(|_| confinement.terms().governs_host());
-    let cache = folder.map(|folder| Cache::in_folder(folder.join("history")));
+    let cache = launch::host_cache(confinement);
     Reader { cache: cache.as_ref(), ..Reader::default() }.admit(confinement, accept, context)
 }
 

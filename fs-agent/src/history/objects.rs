@@ -1,11 +1,10 @@
-//! Reads commits and trees, loose or packed.
+//! Reads objects, loose or packed.
 //!
 //! gix-odb is not used because it opens files by path and maps them: a run could point it out of a
 //! container, hang it on a FIFO, or kill it by truncating a pack.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::Path;
 use std::rc::Rc;
 
 use gix_hash::oid;
@@ -15,6 +14,7 @@ use gix_zlib::Decompress;
 use rustc_hash::FxHashMap;
 
 use super::disk::{CALL, Disk, Tail, file_below, malformed, too_large};
+use super::listing::loose_name;
 use super::pack::{Pack, patch};
 use super::repository::Store;
 
@@ -22,7 +22,7 @@ use super::repository::Store;
 pub(super) const OBJECT_MAX: usize = 64 << 20;
 /// Git itself makes no longer chain of deltas.
 const CHAIN_MAX: usize = 4095;
-const REMEMBERED_MAX: usize = 16 << 20;
+const REMEMBERED_MAX: usize = 64 << 20;
 /// Each pack takes two descriptors, and a neglected repository has thousands.
 const OPEN_PACKS_MAX: usize = 64;
 
@@ -69,30 +69,35 @@ impl<'a> Objects<'a> {
         Ok(bytes)
     }
 
-    fn loose(&mut self, id: &oid) -> io::Result<Option<Object>> {
-        let mut name = id.to_string();
-        name.insert(2, '/');
-        for store in self.stores {
-            self.disk.spend(4 * CALL)?;
-            let Some(file) = file_below(&store.folder, Path::new(&name))? else { continue };
-            let zlib = &mut self.unpacker.zlib;
-            zlib.reset();
-            let mut input = BufReader::new(Tail(&file, 0));
-            let mut start = [0; 32];
-            let count = inflate_some(self.disk, &mut input, zlib, &mut start)?;
-            let header = gix_object::decode::loose_header(&start[..count]);
-            let (kind, size, skip) = header.map_err(|_| malformed("an object is damaged"))?;
-            let bytes = inflate(self.disk, &mut input, zlib, &start[skip..count], size)?;
-            return Ok(Some((kind, bytes.into())));
+    /// Whether there is an object `id`.
+    pub(super) fn has(&mut self, id: &oid) -> io::Result<bool> {
+        for pack in listed(&mut self.packs, self.disk, self.stores)? {
+            let offset = pack.offset(self.disk, id)?;
+            pack.close();
+            if offset.is_some() {
+                return Ok(true);
+            }
         }
-        Ok(None)
+        Ok(self.loose_file(id)?.is_some())
+    }
+
+    fn loose_file(&self, id: &oid) -> io::Result<Option<File>> {
+        self.disk.spend(4 * CALL * self.stores.len())?;
+        let mut files = self.stores.iter().map(|store| file_below(&store.folder, &loose_name(id)));
+        files.find_map(Result::transpose).transpose()
+    }
+
+    fn loose(&mut self, id: &oid) -> io::Result<Option<Object>> {
+        let Some(file) = self.loose_file(id)? else { return Ok(None) };
+        let mut loose = Loose::open(file)?;
+        let mut bytes = room_for(loose.size)?;
+        self.disk.spend(2 * bytes.len())?;
+        loose.read_exact(&mut bytes).map_err(|_| malformed("an object has the wrong size"))?;
+        Ok(Some((loose.kind, bytes.into())))
     }
 
     fn packed(&mut self, id: &oid) -> io::Result<Option<Object>> {
-        let packs = match &mut self.packs {
-            Some(packs) => packs,
-            unlisted => unlisted.insert(Pack::list(self.disk, self.stores)?),
-        };
+        let packs = listed(&mut self.packs, self.disk, self.stores)?;
         for (number, pack) in packs.iter_mut().enumerate() {
             let object = match pack.offset(self.disk, id)? {
                 Some(offset) => {
@@ -163,38 +168,75 @@ impl Unpacker {
         let hash_length = id.kind().len_in_bytes();
         let entry = gix_pack::data::Entry::from_read(&mut input, offset, hash_length)?;
         self.zlib.reset();
-        let bytes = inflate(disk, &mut input, &mut self.zlib, &[], entry.decompressed_size)?;
+        let mut bytes = room_for(entry.decompressed_size)?;
+        disk.spend(2 * bytes.len() + 2 * CALL)?;
+        if !bytes.is_empty() && inflate_some(&mut input, &mut self.zlib, &mut bytes)? < bytes.len()
+        {
+            return Err(malformed("an object has the wrong size"));
+        }
         Ok((entry.header, bytes))
     }
 }
 
-/// The `size` bytes of a stream, of which `start` have been inflated already.
-fn inflate(
+fn listed<'a>(
+    packs: &'a mut Option<Vec<Pack>>,
     disk: &Disk,
-    input: &mut impl BufRead,
-    zlib: &mut Decompress,
-    start: &[u8],
-    size: u64,
-) -> io::Result<Vec<u8>> {
-    let size = usize::try_from(size).ok().filter(|&size| size <= OBJECT_MAX);
-    let mut bytes = vec![0; size.ok_or_else(|| too_large("an object is larger than 64 MiB"))?];
-    let short = || malformed("an object has the wrong size");
-    let (head, rest) = bytes.split_at_mut_checked(start.len()).ok_or_else(short)?;
-    head.copy_from_slice(start);
-    if !rest.is_empty() && inflate_some(disk, input, zlib, rest)? < rest.len() {
-        return Err(short());
+    stores: &[Store],
+) -> io::Result<&'a mut Vec<Pack>> {
+    Ok(match packs {
+        Some(packs) => packs,
+        unlisted => unlisted.insert(Pack::list(disk, stores)?),
+    })
+}
+
+/// The contents of a loose object, of any size.
+pub(super) struct Loose {
+    pub(super) kind: Kind,
+    pub(super) size: u64,
+    /// What was inflated together with the header.
+    start: io::Cursor<Vec<u8>>,
+    input: BufReader<File>,
+    zlib: Decompress,
+}
+
+impl Loose {
+    pub(super) fn open(file: File) -> io::Result<Self> {
+        // This fails on a FIFO, which must not be taken for an empty file.
+        Tail(&file, 0).read(&mut [0]).map(drop)?;
+        let (mut input, mut zlib, mut start) = (BufReader::new(file), Decompress::new(), [0; 32]);
+        let count = inflate_some(&mut input, &mut zlib, &mut start)?;
+        let header = gix_object::decode::loose_header(&start[..count]);
+        let (kind, size, skip) = header.map_err(|_| malformed("an object is damaged"))?;
+        Ok(Self { kind, size, start: io::Cursor::new(start[skip..count].into()), input, zlib })
     }
-    Ok(bytes)
+
+    /// `None` for an empty file, which a crash can leave and which holds nothing.
+    pub(super) fn kind_of(file: File) -> io::Result<Option<Kind>> {
+        let is_empty = file.metadata()?.len() == 0;
+        (!is_empty).then(|| Ok(Self::open(file)?.kind)).transpose()
+    }
+}
+
+impl Read for Loose {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.start.read(buffer)? {
+            0 if !buffer.is_empty() => inflate_some(&mut self.input, &mut self.zlib, buffer),
+            count => Ok(count),
+        }
+    }
+}
+
+fn room_for(size: u64) -> io::Result<Vec<u8>> {
+    let size = usize::try_from(size).ok().filter(|&size| size <= OBJECT_MAX);
+    Ok(vec![0; size.ok_or_else(|| too_large("an object is larger than 64 MiB"))?])
 }
 
 fn inflate_some(
-    disk: &Disk,
     input: &mut impl BufRead,
     zlib: &mut Decompress,
     output: &mut [u8],
 ) -> io::Result<usize> {
     // Without a limit, endless empty blocks would never fill the output.
     let limit = 2 * output.len() + 2 * CALL;
-    disk.spend(limit)?;
     gix_zlib::stream::inflate::read(&mut input.take(limit as u64), zlib, output)
 }

@@ -11,7 +11,7 @@ use super::disk::{CALL, Disk, Tail, malformed, take, too_large};
 use super::objects::OBJECT_MAX;
 use super::repository::Store;
 
-const SIGNATURE: [u8; 8] = *b"\xfftOc\0\0\0\x02";
+pub(super) const SIGNATURE: [u8; 8] = *b"\xfftOc\0\0\0\x02";
 /// The signature and the fan-out table come before the sorted ids.
 const IDS_AT: u64 = 8 + 4 * 256;
 const PACKS_MAX: usize = 20_000;
@@ -32,17 +32,7 @@ impl Pack {
         let mut packs = Vec::new();
         for folder in stores.iter().map(|store| store.path.join("pack")) {
             for name in disk.list(&folder, ".idx")? {
-                let index_path = folder.join(name);
-                let Some(index) = disk.file(&index_path)? else { continue };
-                let mut fan = Box::new([0_u32; 256]);
-                // Git skips an index that it cannot use. What is only there turns up as missing.
-                if take(&mut &index).ok() == Some(SIGNATURE)
-                    && (&index).read_exact(bytemuck::cast_slice_mut(&mut fan[..])).is_ok()
-                    && disk.find(&index_path.with_extension("pack"))?.is_some()
-                {
-                    fan.iter_mut().for_each(|count| *count = u32::from_be(*count));
-                    packs.push(Self { index_path, fan, index: None, data: None });
-                }
+                packs.extend(Self::open(disk, folder.join(name))?);
                 if packs.len() > PACKS_MAX {
                     return Err(too_large("it has more than 20,000 packs"));
                 }
@@ -50,6 +40,18 @@ impl Pack {
         }
         packs.sort_by_key(|pack| Reverse(pack.fan[255]));
         Ok(packs)
+    }
+
+    /// The pack whose index is at `index_path`. Git skips an index that it cannot use, and so does
+    /// this: what is only there turns up as missing.
+    pub(super) fn open(disk: &Disk, index_path: PathBuf) -> io::Result<Option<Self>> {
+        let Some(index) = disk.file(&index_path)? else { return Ok(None) };
+        let mut fan = Box::new([0_u32; 256]);
+        let is_usable = take(&mut &index).ok() == Some(SIGNATURE)
+            && (&index).read_exact(bytemuck::cast_slice_mut(&mut fan[..])).is_ok()
+            && disk.find(&index_path.with_extension("pack"))?.is_some();
+        fan.iter_mut().for_each(|count| *count = u32::from_be(*count));
+        Ok(is_usable.then_some(Self { index_path, fan, index: None, data: None }))
     }
 
     /// Where the object `id` starts in the pack.

@@ -43,10 +43,7 @@ pub(super) struct Repository {
 impl Repository {
     /// The repository at `path`: a git folder, or a file that points to one.
     pub(super) fn open(disk: &Disk, path: &Path) -> io::Result<Option<Self>> {
-        // What this user cannot pass through, their run cannot either.
-        let is_closed = |error: &io::Error| error.kind() == io::ErrorKind::PermissionDenied;
-        let found = disk.find(path).or_else(|e| if is_closed(&e) { Ok(None) } else { Err(e) })?;
-        let Some(found) = found else { return Ok(None) };
+        let Some(found) = disk.find(path)? else { return Ok(None) };
         let kind = found.metadata()?.file_type();
         let own = if kind.is_dir() {
             path.to_path_buf()
@@ -58,13 +55,39 @@ impl Repository {
         } else {
             return Ok(None);
         };
-        if disk.find(&own.join("HEAD")).as_ref().is_err_and(is_closed) {
-            return Ok(None);
-        }
         let common = disk.read(&own.join("commondir"))?;
         let common = common.map_or_else(|| own.clone(), |text| own.join(as_path(&text)));
         let stores = stores(disk, &common.join("objects"))?;
         Ok((!stores.is_empty()).then_some(Self { own, common, stores }))
+    }
+
+    /// The git folder of each of its worktrees.
+    pub(super) fn homes(&self, disk: &Disk) -> io::Result<Vec<PathBuf>> {
+        let linked = self.common.join("worktrees");
+        let mut names = disk.list(&linked, "")?;
+        names.retain(|name| name != "." && name != "..");
+        let linked = names.into_iter().map(|name| linked.join(name));
+        Ok(std::iter::once(self.common.clone()).chain(linked).collect())
+    }
+
+    /// The git folders of all the submodules that it has ever had, each after its name.
+    pub(super) fn modules(&self, disk: &Disk) -> io::Result<Vec<(PathBuf, PathBuf)>> {
+        let mut modules = Vec::new();
+        for top in self.homes(disk)?.into_iter().map(|home| home.join("modules")) {
+            // A name may have slashes in it.
+            let mut pending = vec![PathBuf::new()];
+            while let Some(name) = pending.pop() {
+                let folder = top.join(&name);
+                let inside = disk.list(&folder, "")?;
+                if inside.iter().any(|it| it == "HEAD") {
+                    modules.push((name, folder));
+                } else {
+                    let inside = inside.into_iter().filter(|it| it != "." && it != "..");
+                    pending.extend(inside.map(|it| name.join(it)));
+                }
+            }
+        }
+        Ok(modules)
     }
 
     /// The kind of its object ids. Git, too, takes this from the one file and follows no include.

@@ -15,8 +15,8 @@ pub(super) const PATH_MAX: usize = 4 * fs_common::PATH_MAX;
 /// What git keeps for a path.
 #[derive(Clone, Copy)]
 pub(super) enum Entry {
-    /// A file's contents.
-    Contents,
+    /// A file's contents, as the id of their blob.
+    Contents(ObjectId),
     /// A symlink or an empty file, of which `readlink` and `stat` tell a run as much.
     Public,
     /// The commit of another repository.
@@ -32,15 +32,20 @@ impl Entry {
             libc::S_IFLNK => Self::Public,
             0o160_000 => Self::Submodule,
             _ if id.is_empty_blob() => Self::Public,
-            _ => Self::Contents,
+            _ => Self::Contents(id.into()),
         }
     }
 }
 
 /// Is shown the paths of a repository, relative to its top.
 pub(super) trait Visitor {
-    /// Whether anything in `folder`, which ends in `/`, is of interest.
-    fn enters(&mut self, folder: &[u8]) -> bool;
+    /// Whether anything in `tree` is of interest at `folder`, which is empty or ends in `/`.
+    fn enters(&mut self, folder: &[u8], tree: &oid) -> bool;
+
+    /// Whether to go on, now that a tree turns out to be missing.
+    fn skips_missing_tree(&mut self) -> bool {
+        false
+    }
 
     /// Takes anything but a folder.
     fn visit(&mut self, path: &[u8], entry: Entry) -> io::Result<()>;
@@ -53,7 +58,15 @@ pub(super) fn walk_commit(
 ) -> io::Result<()> {
     let commit = objects.read(&id, Kind::Commit)?;
     let tree = CommitRefIter::from_bytes(&commit, id.kind()).tree_id();
-    walk(objects, b"", tree.map_err(|_| malformed("a commit is damaged"))?, visitor)
+    let tree = tree.map_err(|_| malformed("a commit is damaged"))?;
+    if visitor.enters(b"", &tree) { walk(objects, b"", tree, visitor) } else { Ok(()) }
+}
+
+fn read(objects: &mut Objects, id: &oid, visitor: &mut dyn Visitor) -> io::Result<Rc<[u8]>> {
+    objects.read(id, Kind::Tree).or_else(|error| {
+        let is_skipped = error.kind() == io::ErrorKind::NotFound && visitor.skips_missing_tree();
+        if is_skipped { Ok(Rc::default()) } else { Err(error) }
+    })
 }
 
 /// Walks the tree `id`, which stands at `folder`: nothing, or a path that ends in `/`.
@@ -69,7 +82,7 @@ pub(super) fn walk(
         folder_length: usize,
     }
     let mut path = folder.to_vec();
-    let tree = objects.read(&id, Kind::Tree)?;
+    let tree = read(objects, &id, visitor)?;
     let mut held = tree.len();
     let mut levels = vec![Level { tree, next: 0, folder_length: path.len() }];
     while let Some(level) = levels.last_mut() {
@@ -90,8 +103,8 @@ pub(super) fn walk(
         match Entry::new(entry.mode.value().into(), entry.oid) {
             Entry::Folder(id) => {
                 path.push(b'/');
-                if visitor.enters(&path) {
-                    let tree = objects.read(&id, Kind::Tree)?;
+                if visitor.enters(&path, &id) {
+                    let tree = read(objects, &id, visitor)?;
                     held += tree.len();
                     levels.push(Level { tree, next: 0, folder_length: path.len() });
                 }

@@ -1,5 +1,8 @@
 //! The repositories here are made by git itself.
 
+mod closing;
+pub(super) mod faults;
+
 use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::path::Path;
@@ -21,6 +24,10 @@ const BOTH: [&str; 2] = ["secrets/c", "src/deep/b.key"];
 const NONE: [&str; 0] = [];
 
 fn sh(folder: &Path, script: &str) {
+    printed(folder, script);
+}
+
+fn printed(folder: &Path, script: &str) -> String {
     let prelude = "commit() { git add -A; git commit -qm .; }";
     let output = Command::new("sh")
         .args(["-ec", &format!("{prelude}; {script}")])
@@ -32,6 +39,7 @@ fn sh(folder: &Path, script: &str) {
         .output()
         .unwrap();
     assert!(output.status.success(), "{script}: {}", escaped(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).trim_end().into()
 }
 
 fn made(script: &str) -> TempDir {
@@ -275,7 +283,8 @@ fn a_user_learns_nothing_from_a_repository_that_is_closed_to_them() {
     if !rustix::process::geteuid().is_root() {
         return assert!(matches!(reader.check(&confinement), Err(HistoryError::Identity(4242, _))));
     }
-    assert_eq!(found(reader, &confinement), NONE);
+    // The run's user may be another, so what cannot be checked stops the registration.
+    assert!(reader.check(&confinement).is_err_and(|error| error.is_refusal()));
     assert_eq!(found(Reader::default(), &confinement), BOTH, "this thread kept its rights");
     sh(folder.path(), "chmod 755 closed");
     assert_eq!(found(reader, &confinement), BOTH);
