@@ -39,7 +39,8 @@ fn main() -> Result<()> {
         Ok(())
     };
     report("Library", || check(&checks))?;
-    let line = serde_json::to_string(&Request::Check(Batch { run: None, checks }))? + "\n";
+    let line =
+        serde_json::to_string(&Request::Check(Batch { run: None, project: None, checks }))? + "\n";
     report("With JSON over a socket pair", || {
         let (mut near, far) = UnixStream::pair()?;
         let mut received = Vec::new();

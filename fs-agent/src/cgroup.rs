@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
@@ -77,6 +78,12 @@ impl CgroupName {
         // The kernel allows no newline in a cgroup's name.
         let name = table.split('\n').find_map(|line| line.strip_prefix("0::"));
         name.ok_or(CgroupError::NoTree)?.to_owned().try_into()
+    }
+
+    /// Whether `name`, one part of a path, is that of a cgroup which the daemon made for a launcher.
+    pub fn is_launchers(name: &str) -> bool {
+        let unique = name.strip_prefix("fs-agent-").filter(|unique| unique.len() == 16);
+        unique.is_some_and(|unique| unique.bytes().all(|byte| byte.is_ascii_hexdigit()))
     }
 
     /// The path.
@@ -200,10 +207,13 @@ impl Cgroups {
         })
     }
 
-    /// Whether a cgroup with this id may still exist. It reads the whole tree.
-    pub fn has_id(&self, id: u64) -> bool {
-        let folders = subtree(self.mount.clone());
-        folders.iter().any(|folder| folder.metadata().is_ok_and(|folder| folder.ino() == id))
+    /// Every cgroup by its id, with its name if that is UTF-8. It reads the whole tree.
+    pub fn by_id(&self) -> HashMap<u64, Option<CgroupName>> {
+        let entry = |folder: &PathBuf| {
+            let rest = folder.strip_prefix(&self.mount).ok()?.to_str();
+            Some((folder.metadata().ok()?.ino(), rest.map(|rest| CgroupName(format!("/{rest}")))))
+        };
+        subtree(self.mount.clone()).iter().filter_map(entry).collect()
     }
 }
 

@@ -146,6 +146,9 @@ pub struct Confine {
 pub struct Tighten {
     /// The run.
     pub run: Label,
+    /// Its project, needed if several have a run of that name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<Label>,
     /// The layers to add.
     #[serde(serialize_with = "Policy::serialize_sourced")]
     pub policy: Policy,
@@ -157,6 +160,9 @@ pub struct Tighten {
 pub struct Named {
     /// The run.
     pub run: Label,
+    /// Its project, needed if several have a run of that name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<Label>,
 }
 
 /// The parameters of [`Request::Report`].
@@ -253,6 +259,9 @@ pub struct Registered {
     /// For [`Target::CgroupParent`], the value of `--cgroup-parent`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cgroup_parent: Option<String>,
+    /// Says so if the run's parent is not registered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
 }
 
 /// The answer to [`Request::Tighten`].
@@ -274,6 +283,8 @@ pub enum Standing {
     Tightened,
     /// Refused everything.
     Revoked,
+    /// The registry was damaged, and no longer has its policy. Only in a [`RunSummary`].
+    Lost,
 }
 
 /// One run in the answer to [`Request::Runs`].

@@ -21,6 +21,17 @@ const protocolVersion = 1
 // outlives a restart of the daemon. The zero value uses DefaultSocket.
 type Client struct {
 	Socket string
+	// Project is the one whose runs Tighten, Revoke and Release mean. It may be empty while no
+	// two projects have a run of the same name.
+	Project string
+}
+
+func (c Client) named(run string) map[string]any {
+	params := map[string]any{"run": run}
+	if c.Project != "" {
+		params["project"] = c.Project
+	}
+	return params
 }
 
 // Error is a refusal by the daemon. Nothing has changed.
@@ -115,18 +126,20 @@ func (c Client) Register(ctx context.Context, registration Registration) (Regist
 // Tighten adds the layers of policy to a run and its descendants, and returns the new version.
 func (c Client) Tighten(ctx context.Context, run string, policy any) (string, error) {
 	var answer Registered
-	err := c.Call(ctx, "tighten", map[string]any{"run": run, "policy": policy}, &answer)
+	params := c.named(run)
+	params["policy"] = policy
+	err := c.Call(ctx, "tighten", params, &answer)
 	return answer.PolicyVersion, err
 }
 
 // Revoke refuses everything to a run and its descendants, and kills them.
 func (c Client) Revoke(ctx context.Context, run string) error {
-	return c.Call(ctx, "revoke", map[string]string{"run": run}, new(any))
+	return c.Call(ctx, "revoke", c.named(run), new(any))
 }
 
 // Release forgets a run. Remove its containers first: they are no longer confined.
 func (c Client) Release(ctx context.Context, run string) error {
-	return c.Call(ctx, "release", map[string]string{"run": run}, new(any))
+	return c.Call(ctx, "release", c.named(run), new(any))
 }
 
 // Runs lists the runs that the caller may know about.

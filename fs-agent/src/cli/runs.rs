@@ -31,8 +31,8 @@ pub(super) enum RunsCommand {
     /// Narrows a live run and its descendants, all at once.
     #[command(after_help = "Example:\n  fs-agent tighten run-9 --deny 'config/**'")]
     Tighten {
-        /// The run
-        run: Label,
+        #[command(flatten)]
+        run: RunArgs,
         #[command(flatten)]
         policy: PolicyArgs,
         #[command(flatten)]
@@ -40,16 +40,19 @@ pub(super) enum RunsCommand {
     },
     /// Refuses everything to a run and its descendants, and kills them.
     #[command(after_help = "Example:\n  fs-agent revoke run-9")]
-    Revoke {
-        /// The run
-        run: Label,
-    },
+    Revoke(RunArgs),
     /// Forgets a run. Any process that is still in it is no longer confined.
     #[command(after_help = "Example:\n  fs-agent release run-9")]
-    Release {
-        /// The run
-        run: Label,
-    },
+    Release(RunArgs),
+}
+
+#[derive(Debug, Args)]
+pub(super) struct RunArgs {
+    /// The run
+    run: Label,
+    /// Its project, needed if several have a run of that name
+    #[arg(long, value_name = "ID")]
+    project: Option<Label>,
 }
 
 #[derive(Clone, Copy, Debug, Args)]
@@ -130,17 +133,20 @@ impl RunsCommand {
             Self::Runs(output) => {
                 output.show(&ask::<Vec<RunSummary>>(&Request::Runs)?, |runs| table(runs))
             }
-            Self::Tighten { run, policy, output } => {
+            Self::Tighten { run: RunArgs { run, project }, policy, output } => {
                 ensure!(policy.workspace.is_none(), "a run keeps its workspace");
                 let policy = policy.named()?;
                 ensure!(!policy.is_empty(), "there are no rules to add");
-                let answer: Tightened = ask(&Request::Tighten(Box::new(Tighten { run, policy })))?;
+                let answer: Tightened =
+                    ask(&Request::Tighten(Box::new(Tighten { run, project, policy })))?;
                 output.show(&answer, |answer| {
                     format!("now under {}; {}\n", answer.policy_version, answer.note)
                 })
             }
-            Self::Revoke { run } => ask(&Request::Revoke(Named { run })),
-            Self::Release { run } => ask(&Request::Release(Named { run })),
+            Self::Revoke(RunArgs { run, project }) => ask(&Request::Revoke(Named { run, project })),
+            Self::Release(RunArgs { run, project }) => {
+                ask(&Request::Release(Named { run, project }))
+            }
         }
     }
 }
@@ -175,7 +181,7 @@ impl RegisterArgs {
         })))?;
         self.output.show(
             &answer,
-            |Registered { run, backend, policy_version, cgroup, cgroup_parent, .. }| {
+            |Registered { run, backend, policy_version, cgroup, cgroup_parent, note, .. }| {
                 let how = match backend {
                     Backend::Bpf => "BPF-LSM enforces it",
                     _ => "this host has no BPF-LSM, so start every command through the launcher",
@@ -183,8 +189,9 @@ impl RegisterArgs {
                 let parent =
                     cgroup_parent.as_ref().map(|parent| format!("use --cgroup-parent={parent}\n"));
                 format!(
-                    "{run} has the cgroup {cgroup} under {policy_version}; {how}\n{}",
-                    parent.unwrap_or_default()
+                    "{run} has the cgroup {cgroup} under {policy_version}; {how}\n{}{}",
+                    parent.unwrap_or_default(),
+                    note.as_ref().map(|note| format!("{note}\n")).unwrap_or_default()
                 )
             },
         )

@@ -6,6 +6,7 @@ use super::ClientError;
 use super::confined::SILENCE_MAX;
 use super::link::Link;
 use crate::backend::landlock::{self, Enclosure, LandlockError};
+use crate::cgroup::CgroupName;
 use crate::protocol::{self, Described, Request};
 
 /// Why the runs around this process are not known.
@@ -45,10 +46,6 @@ pub fn enclosing() -> Result<Vec<Enclosure>, EnclosingError> {
 
 /// A run outlives a stopped daemon, and must not be told that nothing holds it.
 pub(super) fn is_in_daemons_cgroup() -> bool {
-    let is_own = |name: &str| {
-        let unique = name.strip_prefix("fs-agent-").filter(|unique| unique.len() == 16);
-        unique.is_some_and(|unique| unique.bytes().all(|byte| byte.is_ascii_hexdigit()))
-    };
     let table = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    table.split(['/', '\n']).any(is_own)
+    table.split(['/', '\n']).any(CgroupName::is_launchers)
 }

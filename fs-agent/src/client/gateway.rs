@@ -21,7 +21,9 @@ impl Client {
         run: Option<&Label>,
         checks: Vec<Check>,
     ) -> Result<Vec<Failed>, ClientError> {
-        Ok(self.ask::<Checked>(&Request::Check(Batch { run: run.cloned(), checks }))?.failed)
+        Ok(self
+            .ask::<Checked>(&Request::Check(Batch { run: run.cloned(), project: None, checks }))?
+            .failed)
     }
 
     /// As [`crate::gateway::Gateway::list`].
@@ -33,7 +35,7 @@ impl Client {
         run: Option<&Label>,
         path: &[u8],
     ) -> Result<Result<Vec<Entry>, Stop>, ClientError> {
-        let listing = Listing { run: run.cloned(), path: Bytes(path.into()) };
+        let listing = Listing { run: run.cloned(), project: None, path: Bytes(path.into()) };
         Ok(match self.ask(&Request::List(listing))? {
             Listed::Entries(entries) => Ok(entries),
             Listed::Failed(stop) => Err(stop),
@@ -52,7 +54,13 @@ impl Client {
         mode: u32,
     ) -> Result<Result<File, Stop>, ClientError> {
         let (run, path) = (run.cloned(), Bytes(path.into()));
-        self.send(&Request::Open(Open { run, path, flags: flags.into(), mode: Some(mode) }))?;
+        self.send(&Request::Open(Open {
+            run,
+            project: None,
+            path,
+            flags: flags.into(),
+            mode: Some(mode),
+        }))?;
         let file = self.peek_file()?;
         match self.receive::<Opened>(|_| {})?.failed {
             Some(stop) => Ok(Err(stop)),

@@ -56,6 +56,14 @@ impl Blobs {
         self.0.len() > known
     }
 
+    pub fn get(&self, key: Key) -> Option<&[u8]> {
+        self.0.get(&key).map(|bytes| &**bytes)
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = Key> {
+        self.0.keys().copied()
+    }
+
     /// Forgets the bytes that nothing uses, and returns their keys.
     pub fn collect(&mut self) -> Vec<Key> {
         self.0.extract_if(|_, bytes| Arc::strong_count(bytes) == 1).map(|(key, _)| key).collect()

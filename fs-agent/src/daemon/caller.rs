@@ -8,9 +8,10 @@ use rustix::io::Errno;
 use rustix::net::sockopt::socket_peercred;
 use rustix::process::{PidfdFlags, pidfd_open};
 
+use super::run::RunId;
 use crate::cgroup::CgroupName;
 use crate::credentials::Credentials;
-use crate::events::{Actor, Label};
+use crate::events::Actor;
 use crate::protocol::{Code, Failure};
 use crate::sys::peer;
 
@@ -31,7 +32,7 @@ pub enum Role {
     User(u32),
     /// Ask about this run or start a narrower child, whoever they are otherwise. `None` is a run
     /// that the kernel enforces and the registry has lost.
-    Inside(Option<Label>),
+    Inside(Option<RunId>),
 }
 
 impl Caller {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::caller::Role;
 use super::outbox::Outbox;
-use super::register::new_run;
-use super::run::{Kind, Member};
+use super::plan::new_run;
+use super::run::{Kind, Member, RunId};
 use super::service::{Service, Session};
 use super::view::{self, View};
 use crate::backend::bpf::Quota;
@@ -57,7 +57,7 @@ impl Service {
 
         let mut state = self.state();
         let runs = state.registry.runs();
-        if runs.contains_key(&name) {
+        if runs.contains_key(&state.registry.resolve(&name, None)?) {
             return Err(Code::Conflict.saying(format!("there is a run {name} already")));
         }
         let is_own = |run: &&super::run::Run| run.owner == Some(caller.uid());
@@ -65,10 +65,11 @@ impl Service {
             return Err(Code::Limit
                 .saying(format!("a user may have {} runs at a time", self.config.runs_per_user)));
         }
-        let parent = state.registry.around(&home).and_then(|parent| runs.get(parent));
+        let parent = state.registry.around(&home).and_then(|parent| runs.get_key_value(parent));
         let mut run = new_run(context, &policy, parent)?;
         run.context.actor = run.context.actor.or_else(|| caller.actor());
         run.owner = Some(caller.uid());
+        let name = RunId { name, project: run.context.project.clone() };
         // The kernel asks the runs around this one separately, and its events name its own rules.
         run.version = confinement.version().to_string();
 

@@ -1,14 +1,14 @@
 //! What can be done to a run once it exists. Nothing here widens one that is still registered.
 
 use super::caller::Role;
-use super::run::{Kind, Member, Run};
+use super::run::{Kind, Member, Run, RunId};
 use super::service::{Door, Service, Session, State};
 use crate::events::{Context, Event, Label, kind};
-use crate::protocol::{Code, Failure, RunSummary, Standing, local_prefix};
+use crate::protocol::{Code, Failure, Named, RunSummary, Standing, local_prefix};
 
 impl Role {
     /// Whether the run `name` is the caller's to see and to narrow.
-    fn reaches(&self, name: &Label, run: &Run) -> bool {
+    fn reaches(&self, name: &RunId, run: &Run) -> bool {
         match self {
             Self::Controller => true,
             Self::User(uid) => {
@@ -22,15 +22,31 @@ impl Role {
         }
     }
 
-    /// The run `name`, if the caller may narrow or end it.
-    pub fn controls<'a>(&self, state: &'a State, name: &Label) -> Result<&'a Run, Failure> {
+    /// The run `name`, if the caller may narrow or end it. For a controller that may be a parent
+    /// which is not registered itself.
+    pub fn controls(
+        &self,
+        state: &State,
+        name: &Label,
+        project: Option<&Label>,
+    ) -> Result<RunId, Failure> {
         if matches!(self, Self::Inside(_)) {
             return Err(Code::Forbidden
                 .saying("a caller inside a run can only ask about it or start a narrower child"));
         }
-        let run = state.registry.runs().get(name).filter(|run| self.reaches(name, run));
-        run.ok_or_else(|| Code::NotFound.saying(format!("there is no run {name}")))
+        let meant = state.registry.runs().iter().filter(|(id, run)| {
+            (id.name == *name || *self == Self::Controller && run.ancestors.contains(name))
+                && self.reaches(id, run)
+        });
+        let projects: Vec<_> = meant.map(|(id, _)| id.project.as_ref()).collect();
+        let id = RunId::choose(name, project, projects.iter().copied())?;
+        if projects.contains(&id.project.as_ref()) { Ok(id) } else { Err(no_run(&id)) }
     }
+}
+
+fn no_run(id: &RunId) -> Failure {
+    let project = id.project.as_ref().map(|project| format!(" in the project {project}"));
+    Code::NotFound.saying(format!("there is no run {id}{}", project.unwrap_or_default()))
 }
 
 impl Service {
@@ -40,7 +56,11 @@ impl Service {
         let summaries = visible.map(|(_, run)| RunSummary {
             context: run.context.clone(),
             parent: run.ancestors.last().cloned(),
-            state: run.standing,
+            state: if run.is_lost && run.standing != Standing::Revoked {
+                Standing::Lost
+            } else {
+                run.standing
+            },
             backend: self.backend(),
             policy_version: run.version.clone(),
             since: run.since,
@@ -49,11 +69,12 @@ impl Service {
         summaries.collect()
     }
 
-    pub fn revoke(&self, role: &Role, name: &Label) -> Result<(), Failure> {
+    /// It takes effect before anything is written, so it does whatever the disk is like.
+    pub fn revoke(&self, role: &Role, named: &Named) -> Result<(), Failure> {
         let mut state = self.state();
-        role.controls(&state, name)?;
-        let family: Vec<_> =
-            state.registry.family(name).map(|(name, run)| (name.clone(), run.clone())).collect();
+        let family =
+            state.registry.family(&role.controls(&state, &named.run, named.project.as_ref())?);
+        let ids: Vec<_> = family.iter().map(|(id, _)| id.clone()).collect();
         let mut cgroups = Vec::new();
         for (name, mut run) in family {
             for member in &run.members {
@@ -67,13 +88,13 @@ impl Service {
             }
             state.registry.put(name, run);
         }
-        state.registry.save();
         // All are tried before a failure is reported.
         let killed: Vec<_> = cgroups.iter().map(|cgroup| self.cgroups.kill(cgroup)).collect();
+        state.registry.store_revocation(&ids)?;
         Ok(killed.into_iter().collect::<Result<(), _>>()?)
     }
 
-    pub fn release(&self, role: &Role, name: &Label) -> Result<(), Failure> {
+    pub fn release(&self, role: &Role, named: &Named) -> Result<(), Failure> {
         if *role != Role::Controller {
             return Err(
                 Code::Forbidden.saying("only a controller outside every run may release one")
@@ -81,43 +102,43 @@ impl Service {
         }
         self.settle();
         let mut state = self.state();
-        role.controls(&state, name)?;
-        self.drop_members(&mut state, name, "released", |_| true);
-        self.end(&mut state, name, "released");
-        state.registry.save();
+        let id = state.registry.resolve(&named.run, named.project.as_ref())?;
+        let run = state.registry.runs().get(&id).cloned().ok_or_else(|| no_run(&id))?;
+        state.registry.commit(vec![(id, None)])?;
+        for member in &run.members {
+            self.ungovern(&mut state, member);
+        }
+        self.announce_end(&run, "released");
         Ok(())
     }
 
-    /// Stops governing some of a run's cgroups, and ends the run with its last one.
-    pub fn drop_members(
-        &self,
-        state: &mut State,
-        name: &Label,
-        cause: &str,
-        is_over: impl Fn(&Member) -> bool,
-    ) {
-        let Some(mut run) = state.registry.take(name) else { return };
-        for member in run.members.extract_if(.., |member| is_over(member)) {
-            if matches!(member.kind, Kind::Own | Kind::Parent { .. }) {
-                self.cgroups.remove_if_empty(&member.cgroup);
-            }
-            if let (Some(kernel), Some(serial)) = (&mut state.kernel, member.serial) {
-                kernel.scopes.remove(serial);
-                state.feed.forget(kernel, serial);
-            }
+    /// Takes the policy off a member's cgroup.
+    pub fn ungovern(&self, state: &mut State, member: &Member) {
+        if matches!(member.kind, Kind::Own | Kind::Parent { .. }) {
+            self.cgroups.remove_if_empty(&member.cgroup);
         }
-        // Registering it afresh must not undo a tightening or a revocation, so such a run stays.
-        let is_over =
-            run.members.is_empty() && (run.standing == Standing::Active || run.owner.is_some());
-        state.registry.put(name.clone(), run);
-        if is_over {
-            self.end(state, name, cause);
+        if let (Some(kernel), Some(serial)) = (&mut state.kernel, member.serial) {
+            kernel.scopes.remove(serial);
+            state.feed.forget(kernel, serial);
         }
     }
 
-    fn end(&self, state: &mut State, name: &Label, cause: &str) {
-        if let Some(run) = state.registry.take(name).filter(|run| run.standing != Standing::Revoked)
-        {
+    /// Stops governing some of a run's cgroups, and ends the run with its last one.
+    pub fn drop_members(&self, state: &mut State, name: &RunId, is_over: impl Fn(&Member) -> bool) {
+        let Some(mut run) = state.registry.take(name) else { return };
+        for member in run.members.extract_if(.., |member| is_over(member)) {
+            self.ungovern(state, &member);
+        }
+        // Registering it afresh must not undo a tightening or a revocation, so such a run stays.
+        if run.members.is_empty() && (run.standing == Standing::Active || run.owner.is_some()) {
+            self.announce_end(&run, "exited");
+        } else {
+            state.registry.put(name.clone(), run);
+        }
+    }
+
+    fn announce_end(&self, run: &Run, cause: &str) {
+        if run.standing != Standing::Revoked {
             self.pipeline.submit(vec![run.event(kind::RUN_ENDED).with("cause", cause)]);
         }
     }

@@ -6,11 +6,10 @@ use std::path::{Path, PathBuf};
 use bstr::BString;
 
 use super::caller::Caller;
-use super::run::Member;
+use super::run::{Member, RunId};
 use super::service::{Service, State};
 use super::view::{self, path};
 use crate::cgroup::CgroupName;
-use crate::events::Label;
 use crate::layout::{self, Mount};
 use crate::protocol::{Bytes, Code, Described, Failure};
 
@@ -34,9 +33,9 @@ impl Service {
         let refusals: Vec<_> = holders.iter().map(|(_, member)| recent(member)).collect();
         drop(state);
         let view = caller.view()?;
-        let describe = |((run, member), refusals): ((Label, Member), Option<_>)| {
+        let describe = |((run, member), refusals): ((RunId, Member), Option<_>)| {
             Ok(Described {
-                run,
+                run: run.name,
                 workspace: member.workspace_in(&view)?.unwrap_or_else(|| member.workspace.clone()),
                 terms: member.terms.parse()?,
                 refusals: refusals.unwrap_or_default(),
@@ -50,11 +49,12 @@ impl Service {
         &self,
         state: &State,
         cgroup: &CgroupName,
-    ) -> Result<Vec<(Label, Member)>, Failure> {
+    ) -> Result<Vec<(RunId, Member)>, Failure> {
         let scopes = state.kernel.as_ref().map(|kernel| &kernel.scopes);
         let mut holders = Vec::new();
         for above in cgroup.lineage() {
             if let Some((name, member)) = state.registry.holder(&above) {
+                state.registry.runs()[name].require_policy(name)?;
                 holders.insert(0, (name.clone(), member.clone()));
             } else if scopes.is_some_and(|all| all.find(self.binding(&above, false)).is_some()) {
                 let lost =

@@ -1,5 +1,6 @@
-//! The two questions that the daemon asks Docker.
+//! The questions that the daemon asks Docker.
 
+use std::collections::HashMap;
 use std::io::{self, Read, Write};
 use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
@@ -50,6 +51,15 @@ struct HostConfig {
 struct Mount {
     source: PathBuf,
     destination: PathBuf,
+    /// Only a volume has these.
+    name: Option<String>,
+    driver: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct NamedVolume {
+    options: Option<HashMap<String, String>>,
 }
 
 #[derive(Deserialize)]
@@ -73,6 +83,25 @@ impl<'a> Docker<'a> {
             return Err(Code::Invalid.saying(format!("{name:?} is not a container's name or id")));
         }
         self.get(&format!("/containers/{name}/json"))
+    }
+
+    /// Gives each volume that is a bind of a folder that folder as its source. Docker names its
+    /// own mount point, which is empty while no container uses the volume.
+    pub fn follow_volumes(self, container: &mut Container) -> Result<(), Failure> {
+        for mount in &mut container.mounts {
+            let (Some(name), Some("local")) = (&mount.name, mount.driver.as_deref()) else {
+                continue;
+            };
+            let volume = self.get::<NamedVolume>(&format!("/volumes/{name}"))?;
+            let mut options = volume.and_then(|volume| volume.options).unwrap_or_default();
+            let flags = options.remove("o").unwrap_or_default();
+            if let Some(folder) = options.remove("device")
+                && flags.split(',').any(|flag| matches!(flag, "bind" | "rbind"))
+            {
+                mount.source = folder.into();
+            }
+        }
+        Ok(())
     }
 
     /// Whether `--cgroup-parent` takes a slice's name, not a path.
@@ -119,7 +148,7 @@ impl Container {
         };
         let mut mounts: Vec<_> = self.mounts.iter().filter(is_inside).collect();
         mounts.sort_by_key(|mount| &mount.destination);
-        let volumes = mounts.into_iter().map(|Mount { source, destination }| Volume {
+        let volumes = mounts.into_iter().map(|Mount { source, destination, .. }| Volume {
             source: source.as_path().into(),
             destination: destination.as_path().into(),
         });

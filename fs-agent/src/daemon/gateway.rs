@@ -21,6 +21,9 @@ use crate::protocol::{
 use crate::text::quoted;
 use crate::{launch, sys};
 
+/// The run that a request names, and its project.
+type Asked<'a> = [&'a Option<Label>; 2];
+
 /// A member that governs the run in question.
 struct Holder {
     member: Member,
@@ -39,7 +42,7 @@ impl Service {
             )));
         }
         let check = |gateway: &Gateway| gateway.check(&request.checks);
-        let failed = self.with_gateway(session, request.run.as_ref(), check)?;
+        let failed = self.with_gateway(session, [&request.run, &request.project], check)?;
         // The budget never comes back, so it shows in the last.
         failed
             .last()
@@ -49,7 +52,7 @@ impl Service {
 
     pub fn list(&self, session: &Session, request: &Listing) -> Result<Listed, Failure> {
         let list = |gateway: &Gateway| gateway.list(&request.path.0);
-        match self.with_gateway(session, request.run.as_ref(), list)? {
+        match self.with_gateway(session, [&request.run, &request.project], list)? {
             Ok(entries) => Ok(Listed::Entries(entries)),
             Err(stop) => within_budget(&stop, "the folder's links take too long to follow")
                 .map(|()| Listed::Failed(stop)),
@@ -58,7 +61,7 @@ impl Service {
 
     /// Leaves the descriptor in the session, to be sent with the answer.
     pub fn open(&self, session: &mut Session, request: &Open) -> Result<Opened, Failure> {
-        let opened = self.with_gateway(session, request.run.as_ref(), |gateway| {
+        let opened = self.with_gateway(session, [&request.run, &request.project], |gateway| {
             gateway.open(&request.path.0, &request.flags, request.mode.unwrap_or(0o666))
         })?;
         let failed = opened.map(|file| session.descriptor = Some(file.into())).err();
@@ -68,7 +71,7 @@ impl Service {
     fn with_gateway<T: Send>(
         &self,
         session: &Session,
-        run: Option<&Label>,
+        run: Asked<'_>,
         work: impl FnOnce(&Gateway) -> T + Send,
     ) -> Result<T, Failure> {
         let caller = &session.caller;
@@ -108,15 +111,20 @@ impl Service {
     fn chain(
         &self,
         session: &Session,
-        asked: Option<&Label>,
+        [asked, project]: Asked<'_>,
         view: &Mounted,
     ) -> Result<Vec<Holder>, Failure> {
         let (name, cgroup) = match (&session.role, asked) {
-            (Role::Inside(Some(own)), _) if asked.is_none_or(|asked| asked == own) => {
-                (own, session.caller.cgroup()?)
+            (Role::Inside(Some(own)), _)
+                if asked.as_ref().is_none_or(|asked| *asked == own.name)
+                    && (project.is_none() || *project == own.project) =>
+            {
+                (own.clone(), session.caller.cgroup()?)
             }
             (Role::Controller, Some(name)) => {
-                let members = self.state().registry.runs().get(name).map(|run| run.members.clone());
+                let name = self.state().registry.resolve(name, project.as_ref())?;
+                let members =
+                    self.state().registry.runs().get(&name).map(|run| run.members.clone());
                 let missing = || Code::NotFound.saying(format!("there is no live run {name}"));
                 let members = members.ok_or_else(missing)?;
                 let is_seen = |member: &&Member| matches!(member.workspace_in(view), Ok(Some(_)));
@@ -134,7 +142,7 @@ impl Service {
         };
         let state = self.state();
         let holders = self.holders(&state, &cgroup)?;
-        if holders.last().is_none_or(|(innermost, _)| innermost != name) {
+        if holders.last().is_none_or(|(innermost, _)| *innermost != name) {
             return Err(Code::NotFound.saying(format!("the run {name} no longer holds {cgroup}")));
         }
         let holders = holders.into_iter().map(|(name, member)| {

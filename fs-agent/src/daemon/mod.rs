@@ -2,19 +2,23 @@
 
 #![forbid(unsafe_code)]
 
+mod backups;
 mod blobs;
 mod caller;
 mod compiler;
 mod config;
 mod confine;
 mod control;
+mod database;
 mod describe;
 mod docker;
 mod feed;
 mod gateway;
 mod heartbeat;
+mod lost;
 mod metrics;
 mod outbox;
+mod plan;
 mod power;
 mod privileges;
 mod pump;
@@ -91,10 +95,10 @@ pub enum DaemonError {
     /// BPF-LSM is required, or is enforcing for an earlier daemon, and cannot be used.
     #[error("BPF-LSM cannot enforce")]
     Bpf(#[from] StartError),
-    /// The run registry is unusable.
+    /// The run registry is of a later version.
     #[error("cannot use the run registry {0:?}")]
     Registry(PathBuf, #[source] Cause),
-    /// The event log is unusable.
+    /// The settings for events are wrong, or their threads cannot start.
     #[error(transparent)]
     Events(#[from] PipelineError),
     /// A stored run could not be governed again.
@@ -167,15 +171,14 @@ fn start(mut config: Config) -> Result<Service, DaemonError> {
     let boot =
         fs::read_to_string("/proc/sys/kernel/random/boot_id").map_err(at("read the boot's id"))?;
     let instance = kernel.as_ref().map_or(0, |kernel| kernel.scopes.instance());
-    let (registry, is_same_epoch) =
-        Registry::open(&config.registry, format!("{}/{instance}", boot.trim()))?;
+    let registry = Registry::open(&config.registry, format!("{}/{instance}", boot.trim()).into())?;
     let (pipeline, checkpoint) = Pipeline::start(config.events.clone())?;
     let feed = kernel.as_mut().map(|kernel| Feed::resume(kernel, checkpoint)).unwrap_or_default();
     let state = Mutex::new(State { registry, kernel, feed });
     let (compiler, history) = (compiler::Compiler::default(), history::Cache::in_memory());
     let service =
         Service { config, controller_group, cgroups, compiler, history, no_bpf, state, pipeline };
-    service.recover(is_same_epoch, RUNTIME.as_ref()).map_err(DaemonError::Recover)?;
+    service.recover(RUNTIME.as_ref()).map_err(DaemonError::Recover)?;
     Ok(service)
 }
 
@@ -185,10 +188,10 @@ async fn listen(service: &Arc<Service>, activated: &mut Activated) -> Result<(),
         signal(SignalKind::interrupt()).map_err(at("catch signals"))?,
     ];
     if let Some(address) = service.config.metrics_listen {
-        let listener = tokio::net::TcpListener::bind(address)
-            .await
-            .map_err(at(format!("listen on {address}")))?;
-        tokio::spawn(metrics::serve(listener, Arc::clone(service)));
+        match tokio::net::TcpListener::bind(address).await {
+            Ok(listener) => drop(tokio::spawn(metrics::serve(listener, Arc::clone(service)))),
+            Err(error) => tracing::error!("no metrics are served on {address}: {error}"),
+        }
     }
     pump::start(service).map_err(at("start threads"))?;
     let (server, socket) = (Server::new(Arc::clone(service)), protocol::socket());

@@ -5,11 +5,12 @@ use std::os::fd::AsFd;
 use fs_common::rules::{Operation, Reason};
 
 use super::docker::{Container, container_of};
+use super::run::RunId;
 use super::service::Service;
 use super::view::{self, View};
 use crate::cgroup::CgroupName;
 use crate::confinement::{self, Terms};
-use crate::events::{Context, Label, kind};
+use crate::events::{Context, kind};
 use crate::protocol::{Code, Failure};
 
 impl Service {
@@ -32,7 +33,7 @@ impl Service {
 
     /// Kills the container that has started in `cgroup` of the run `name`, if registering it would be
     /// refused. Says whether there is an answer yet.
-    pub fn vet_arrival(&self, name: &Label, cgroup: &CgroupName) -> bool {
+    pub fn vet_arrival(&self, name: &RunId, cgroup: &CgroupName) -> bool {
         let Some((id, _)) = container_of(cgroup) else { return true };
         let Some(run) = self.state().registry.runs().get(name).cloned() else { return true };
         let Ok(found) = self.docker().container(&id) else { return false };

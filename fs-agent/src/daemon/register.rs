@@ -3,11 +3,10 @@
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use jiff::Timestamp;
-
 use super::blobs::Blob;
 use super::caller::Role;
-use super::run::{Kind, Member, Run};
+use super::plan::plan;
+use super::run::{Kind, Member, Run, RunId};
 use super::service::{Service, Session, State};
 use super::view::View;
 use crate::backend::bpf::{Quota, Stream};
@@ -43,7 +42,7 @@ impl Service {
         }
         let workspace = request.workspace.clone().unwrap_or_else(|| Bytes("/workspace".into()));
         loop {
-            let planned = plan(&self.state(), name, request)?;
+            let (_, planned) = plan(&self.state().registry, name, request)?;
             let found = self.find(&request.target, &workspace, &planned.context)?;
             for (pid, whose) in
                 [(std::process::id(), "the daemon"), (session.caller.pid, "the caller")]
@@ -64,7 +63,7 @@ impl Service {
             )?;
 
             let mut state = self.state();
-            let run = plan(&state, name, request)?;
+            let (name, run) = &plan(&state.registry, name, request)?;
             // The run, or its parent, was tightened while the lock was not held.
             if run.policy.key() != planned.policy.key() {
                 continue;
@@ -72,8 +71,9 @@ impl Service {
             let id = self.cgroups.id(&found.cgroup)?;
             let mut member =
                 Member::new(found.cgroup, found.kind, id, found.viewer, &found.view, terms);
-            if let Some(known) = self.already(&state, name, &run, &member)? {
-                let (answer, cgroup) = (self.registered(name, &run, known), known.cgroup.clone());
+            if let Some(known) = self.already(&state, name, run, &member)? {
+                let (answer, cgroup) =
+                    (self.registered(&state, name, run, known), known.cgroup.clone());
                 // A parent's folder may have been replaced.
                 if matches!(known.kind, Kind::Parent { .. }) {
                     if known.inode != member.inode && self.cgroups.any_process(&cgroup).is_some() {
@@ -87,12 +87,18 @@ impl Service {
                 }
                 return answer;
             }
+            let scopes = state.kernel.as_ref().map(|kernel| &kernel.scopes);
+            let had_scope = scopes.and_then(|it| it.find(self.binding(&member.cgroup, false)));
             self.govern(&mut state, &mut member, &confinement, &found.view, &[], Quota::Full)?;
             if matches!(member.kind, Kind::Parent { .. }) {
                 // Only a convenience: the kernel governs it whoever makes it.
                 _ = self.cgroups.create(&member.cgroup);
             }
-            return self.admit(&mut state, name, run, member, accepted);
+            let admitted = self.admit(&mut state, name, run.clone(), member.clone(), accepted);
+            if admitted.is_err() && had_scope.is_none() {
+                self.ungovern(&mut state, &member);
+            }
+            return admitted;
         }
     }
 
@@ -139,7 +145,7 @@ impl Service {
     fn already<'a>(
         &self,
         state: &'a State,
-        name: &Label,
+        name: &RunId,
         run: &'a Run,
         member: &Member,
     ) -> Result<Option<&'a Member>, Failure> {
@@ -152,6 +158,7 @@ impl Service {
         match state.registry.holder(&member.cgroup) {
             // The cgroup was removed and made again since the last sweep.
             Some((_, known)) if known.kind == Kind::Cgroup && known.id != member.id => Ok(None),
+            Some((holder, _)) if state.registry.runs()[holder].is_adopted() => Ok(None),
             Some((holder, _)) if holder != name => conflict(format!("belongs to the run {holder}")),
             Some((_, known))
                 if known.kind != member.kind
@@ -201,20 +208,24 @@ impl Service {
     pub fn admit(
         &self,
         state: &mut State,
-        name: &Label,
+        name: &RunId,
         mut run: Run,
         member: Member,
         accepted: Option<Event>,
     ) -> Result<Registered, Failure> {
-        let answer = self.registered(name, &run, &member);
+        let answer = self.registered(state, name, &run, &member)?;
         let earlier = state
             .registry
             .holder(&member.cgroup)
             .map(|(holder, known)| (holder.clone(), known.serial));
-        if let Some((holder, _)) =
-            earlier.filter(|(_, serial)| *serial != member.serial || serial.is_none())
-        {
-            self.drop_members(state, &holder, "exited", |known| known.cgroup == member.cgroup);
+        let mut changes = Vec::new();
+        match earlier {
+            Some((holder, serial)) if serial != member.serial || serial.is_none() => {
+                self.drop_members(state, &holder, |known| known.cgroup == member.cgroup);
+            }
+            // It was adopted for this scope alone.
+            Some((holder, _)) if holder != *name => changes.push((holder, None)),
+            _ => {}
         }
         let event = run
             .event(kind::RUN_REGISTERED)
@@ -225,15 +236,33 @@ impl Service {
         run.context.parent_event.get_or_insert_with(|| event.id().clone());
         run.members.retain(|known| known.cgroup != member.cgroup);
         run.members.push(member);
-        state.registry.put(name.clone(), run);
-        state.registry.save();
+        let is_launchers = run.owner.is_some();
+        changes.push((name.clone(), Some(run)));
+        if is_launchers {
+            // It ends with its processes, and until then the kernel keeps its rules.
+            state.registry.exchange(changes);
+            state.registry.save();
+        } else {
+            state.registry.commit(changes)?;
+        }
         self.pipeline.submit([event].into_iter().chain(accepted).collect::<Vec<_>>());
-        answer
+        Ok(answer)
     }
 
-    fn registered(&self, name: &Label, run: &Run, member: &Member) -> Result<Registered, Failure> {
+    fn registered(
+        &self,
+        state: &State,
+        name: &RunId,
+        run: &Run,
+        member: &Member,
+    ) -> Result<Registered, Failure> {
+        let parent = run.ancestors.last().map(|it| RunId { name: it.clone(), ..name.clone() });
+        let absent = parent.filter(|parent| !state.registry.runs().contains_key(parent));
         Ok(Registered {
-            run: name.clone(),
+            run: name.name.clone(),
+            note: absent.map(|parent| {
+                format!("the parent {parent} is not registered, so this is the run's whole policy")
+            }),
             backend: self.backend(),
             policy_version: run.version.clone(),
             policy: run.policy.parse()?,
@@ -245,79 +274,4 @@ impl Service {
             },
         })
     }
-}
-
-/// The run that `request` adds a cgroup to: the one that exists, or a new one.
-fn plan(state: &State, name: &Label, request: &Register) -> Result<Run, Failure> {
-    let runs = state.registry.runs();
-    let Some(known) = runs.get(name) else {
-        let missing = |parent| Code::NotFound.saying(format!("there is no parent run {parent}"));
-        let parent = request
-            .parent
-            .as_ref()
-            .map(|parent| runs.get(parent).ok_or_else(|| missing(parent)))
-            .transpose()?;
-        return new_run(request.context.clone(), &request.policy, parent);
-    };
-    let conflict = |why: &str| Err(Code::Conflict.saying(format!("the run {name} {why}")));
-    if known.standing == Standing::Revoked {
-        conflict("was revoked")
-    } else if known.snapshot != request.policy.version().to_string() {
-        conflict(&format!("has the snapshot {}, which cannot be replaced", known.snapshot))
-    } else if known.ancestors.last() != request.parent.as_ref() {
-        conflict("has another parent")
-    } else if let Some(what) = contradiction(&known.context, &request.context) {
-        conflict(&format!("has another {what}"))
-    } else {
-        Ok(known.clone())
-    }
-}
-
-/// A run with no cgroup yet. A child has its parent's identity, and adds `own` to its policy.
-pub fn new_run(mut context: Context, own: &Policy, parent: Option<&Run>) -> Result<Run, Failure> {
-    let (mut policy, mut ancestors) = (own.clone(), Vec::new());
-    if let Some(parent) = parent {
-        if parent.standing == Standing::Revoked {
-            return Err(Code::Conflict.saying("the parent run was revoked"));
-        }
-        if let Some(what) = contradiction(&parent.context, &context) {
-            return Err(Code::Conflict.saying(format!("a child run has its parent's {what}")));
-        }
-        let Context { actor, execution_identity, project, run, task, parent_event } =
-            parent.context.clone();
-        let (task, parent_event) = (context.task.or(task), context.parent_event.or(parent_event));
-        context =
-            Context { actor, execution_identity, project, run: context.run, task, parent_event };
-        ancestors.extend(parent.ancestors.iter().cloned().chain(run));
-        // Temporality gives a child its parent's snapshot again, which adds nothing.
-        policy = parent.policy.parse()?;
-        if own.version().to_string() != parent.snapshot {
-            policy.narrow(own.clone());
-        }
-    }
-    Ok(Run {
-        context,
-        ancestors,
-        owner: None,
-        snapshot: own.version().to_string(),
-        policy: Blob::json(&policy.sourced())?,
-        version: policy.version().to_string(),
-        standing: Standing::Active,
-        since: Timestamp::now(),
-        members: Vec::new(),
-    })
-}
-
-/// The part of the identity that `given` states and `known` does not have.
-fn contradiction(known: &Context, given: &Context) -> Option<&'static str> {
-    let differences = [
-        ("actor", given.actor.is_some() && given.actor != known.actor),
-        (
-            "execution identity",
-            given.execution_identity.is_some()
-                && given.execution_identity != known.execution_identity,
-        ),
-        ("project", given.project.is_some() && given.project != known.project),
-    ];
-    differences.into_iter().find_map(|(what, differs)| differs.then_some(what))
 }

@@ -1,109 +1,137 @@
 //! The runs, in memory and on disk.
 //!
-//! Memory is what counts while the daemon lives. A write that fails is tried again later, so a
-//! full disk stops no registration.
+//! A request is answered only once its change is stored. What the daemon finds out by itself, such
+//! as that a cgroup has gone, holds at once and is written when the disk allows.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use rusqlite::{Connection, OptionalExtension};
-
-use super::DaemonError;
-use super::blobs::{Blob, Blobs, Key};
-use super::run::{Member, Run};
+use super::backups::{Backup, Backups, Staged};
+use super::blobs::{Blobs, Key};
+use super::database::{Changes, Database};
+use super::run::{Member, Run, RunId};
+use super::{Cause, DaemonError, lost};
 use crate::backend::bpf::Serial;
 use crate::cgroup::CgroupName;
 use crate::events::Label;
-
-/// The version of the tables and of the JSON in them.
-const FORMAT: u32 = 1;
-
-const SCHEMA: &str = "
-    CREATE TABLE IF NOT EXISTS runs (name TEXT PRIMARY KEY, run TEXT NOT NULL);
-    CREATE TABLE IF NOT EXISTS blobs (digest BLOB PRIMARY KEY, bytes BLOB NOT NULL);
-    CREATE TABLE IF NOT EXISTS epoch (one INTEGER PRIMARY KEY, name TEXT NOT NULL);";
-
-type Failed = Box<dyn std::error::Error + Send + Sync>;
+use crate::protocol::{Code, Failure, Standing};
 
 pub struct Registry {
-    database: Connection,
-    runs: BTreeMap<Label, Run>,
-    by_cgroup: HashMap<CgroupName, Label>,
-    by_serial: HashMap<Serial, Label>,
+    path: PathBuf,
+    database: Database,
+    backups: Backups,
+    runs: BTreeMap<RunId, Run>,
+    by_cgroup: HashMap<CgroupName, RunId>,
+    by_serial: HashMap<Serial, RunId>,
     blobs: Blobs,
-    /// Names the boot and the kernel's maps that the cgroup ids and serials belong to.
-    epoch: String,
+    /// See [`Run::epoch`].
+    epoch: Arc<str>,
     unsaved: Unsaved,
 }
 
 #[derive(Default)]
 struct Unsaved {
-    runs: HashSet<Label>,
-    /// `None` is to be deleted.
-    blobs: HashMap<Key, Option<Blob>>,
+    runs: HashSet<RunId>,
+    blobs: HashSet<Key>,
+    /// Rows and backups that are not under their run's key. They go with the next write.
+    bad_rows: Vec<String>,
+    bad_backups: Vec<PathBuf>,
     /// Whether a run that must come back after a power cut is among them.
     lasting: bool,
     has_failed: bool,
 }
 
 impl Registry {
-    /// Also says whether the runs were stored in this `epoch`.
-    pub fn open(path: &Path, epoch: String) -> Result<(Self, bool), DaemonError> {
-        Self::read(path, epoch).map_err(|error| DaemonError::Registry(path.into(), error))
-    }
-
-    fn read(path: &Path, epoch: String) -> Result<(Self, bool), Failed> {
-        path.parent().map(std::fs::create_dir_all).transpose()?;
-        std::fs::OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
-        let database = Connection::open(path)?;
-        // With one user the index of the write-ahead log stays in memory, and needs no disk space.
-        database.execute_batch(
-            "PRAGMA locking_mode = EXCLUSIVE; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL",
-        )?;
-        match database.pragma_query_value(None, "user_version", |row| row.get(0))? {
-            0 => database.execute_batch(&format!("{SCHEMA} PRAGMA user_version = {FORMAT}"))?,
-            FORMAT => {}
-            other => {
-                return Err(format!("it has format {other}, and this build reads {FORMAT}").into());
+    /// Reads what is stored. The runs of another `epoch` still have that one.
+    pub fn open(path: &Path, epoch: Arc<str>) -> Result<Self, DaemonError> {
+        let ((database, contents), backups) = (Database::open(path)?, Backups::beside(path));
+        let (runs, by_cgroup, by_serial, blobs, unsaved) = Default::default();
+        let (path, mut copies) = (path.into(), backups.read());
+        let mut registry =
+            Self { path, database, backups, runs, by_cgroup, by_serial, blobs, epoch, unsaved };
+        for mut blob in contents.blobs {
+            registry.blobs.share(&mut blob);
+        }
+        for (key, text) in contents.rows {
+            let mut row = Run::parse(&text);
+            if let Some((_, run)) = &mut row {
+                run.epoch = run.epoch.take().or_else(|| contents.epoch.as_deref().map(Arc::from));
             }
+            let id = row.as_ref().map_or_else(|| RunId::from_key(&key), |(id, _)| id.clone());
+            let backup = copies.remove(&registry.backups.path(&id));
+            if row.is_none() || key != id.key() {
+                registry.unsaved.bad_rows.push(key);
+                registry.unsaved.runs.insert(id.clone());
+            }
+            registry.restore(id, row.map(|(_, run)| run), &text, backup.as_ref());
         }
-        let stored: Option<String> =
-            database.query_row("SELECT name FROM epoch", [], |row| row.get(0)).optional()?;
-        let is_current = stored.as_ref() == Some(&epoch);
-        let mut blobs = Blobs::default();
-        for blob in database
-            .prepare("SELECT bytes FROM blobs")?
-            .query_map([], |row| Ok(Blob::new(row.get_ref(0)?.as_blob()?)))?
-        {
-            blobs.share(&mut blob?);
+        for (path, backup) in copies {
+            let id = Run::parse(&backup.text).map(|(id, _)| id);
+            let id = id.unwrap_or_else(|| {
+                RunId::from_key(&path.file_stem().unwrap_or_default().to_string_lossy())
+            });
+            if registry.backups.path(&id) != path {
+                registry.unsaved.bad_backups.push(path);
+            }
+            registry.restore(id, None, "", Some(&backup));
         }
-        let texts: Vec<(String, String)> = database
-            .prepare("SELECT name, run FROM runs")?
-            .query_map([], |row| row.try_into())?
-            .collect::<Result<_, _>>()?;
-        let (runs, by_cgroup, by_serial, unsaved) = Default::default();
-        let mut registry = Self { database, runs, by_cgroup, by_serial, blobs, epoch, unsaved };
-        for (name, text) in texts {
-            registry.put(name.parse()?, serde_json::from_str(&text)?);
-        }
-        registry.unsaved = Unsaved::default();
-        Ok((registry, is_current))
+        Ok(registry)
     }
 
-    pub fn runs(&self) -> &BTreeMap<Label, Run> {
+    /// Takes a run from its `row`, or makes a lost run of what is left.
+    fn restore(&mut self, id: RunId, row: Option<Run>, text: &str, backup: Option<&Backup>) {
+        let copy = backup.and_then(|backup| Run::parse(&backup.text)).map(|(_, run)| run);
+        let revision = copy.as_ref().map(|run| run.revision);
+        let mut run = match (row.filter(|row| Some(row.revision) >= revision), copy) {
+            (Some(mut row), _) => {
+                let is_whole = row.blobs().all(|blob| self.blobs.get(blob.key()).is_some());
+                if is_whole { row } else { row.into_lost() }
+            }
+            (None, Some(copy)) => copy.into_lost(),
+            (None, None) => {
+                Run::salvaged(&id, backup.filter(|_| text.is_empty()).map_or(text, |it| &it.text))
+            }
+        };
+        let is_marked = backup.is_some_and(|it| it.is_revoked) && run.standing != Standing::Revoked;
+        if is_marked {
+            run.standing = Standing::Revoked;
+        }
+        if run.is_lost {
+            tracing::error!("{}", lost::explanation(&id));
+        }
+        if run.is_lost || is_marked || run.needs_backup() && revision != Some(run.revision) {
+            self.put(id, run);
+        } else {
+            self.insert(id, run);
+        }
+    }
+
+    pub fn epoch(&self) -> &Arc<str> {
+        &self.epoch
+    }
+
+    pub fn runs(&self) -> &BTreeMap<RunId, Run> {
         &self.runs
     }
 
+    /// The run that a request means, whether or not there is one. Without a `project` that is the
+    /// run which has none, or else the only one of this name.
+    pub fn resolve(&self, name: &Label, project: Option<&Label>) -> Result<RunId, Failure> {
+        let first = RunId { name: name.clone(), project: None };
+        let named = self.runs.range(first..).take_while(|(id, _)| id.name == *name);
+        RunId::choose(name, project, named.map(|(id, _)| id.project.as_ref()))
+    }
+
     /// The innermost run that `cgroup` is in.
-    pub fn around(&self, cgroup: &CgroupName) -> Option<&Label> {
+    pub fn around(&self, cgroup: &CgroupName) -> Option<&RunId> {
         cgroup.lineage().find_map(|above| self.by_cgroup.get(&above))
     }
 
     /// The run that has `cgroup` itself.
-    pub fn holder(&self, cgroup: &CgroupName) -> Option<(&Label, &Member)> {
-        let name = self.by_cgroup.get(cgroup)?;
-        Some((name, self.runs.get(name)?.members.iter().find(|member| member.cgroup == *cgroup)?))
+    pub fn holder(&self, cgroup: &CgroupName) -> Option<(&RunId, &Member)> {
+        let id = self.by_cgroup.get(cgroup)?;
+        Some((id, self.runs.get(id)?.members.iter().find(|member| member.cgroup == *cgroup)?))
     }
 
     pub fn by_serial(&self, serial: Serial) -> Option<(&Run, &Member)> {
@@ -111,32 +139,47 @@ impl Registry {
         Some((run, run.members.iter().find(|member| member.serial == Some(serial))?))
     }
 
-    /// `name` and the runs that descend from it.
-    pub fn family<'a>(&'a self, name: &'a Label) -> impl Iterator<Item = (&'a Label, &'a Run)> {
-        self.runs.iter().filter(move |(other, run)| *other == name || run.ancestors.contains(name))
+    /// Copies of the run `id` and of those that descend from it. If only they are registered, it
+    /// gets a record with no cgroup and no rules, so that it too can be tightened or revoked.
+    pub fn family(&self, id: &RunId) -> Vec<(RunId, Run)> {
+        let related = self.runs.iter().filter(|(other, run)| {
+            other.project == id.project
+                && (other.name == id.name || run.ancestors.contains(&id.name))
+        });
+        let mut family: Vec<_> = related.map(|(id, run)| (id.clone(), run.clone())).collect();
+        if let Some((_, child)) = family.first().filter(|_| !self.runs.contains_key(id)) {
+            family.push((id.clone(), child.unregistered_ancestor(id)));
+        }
+        family
     }
 
-    /// Adds or replaces a run.
-    pub fn put(&mut self, name: Label, mut run: Run) {
-        self.take(&name);
+    /// Adds or replaces a run. [`Self::save`] writes it.
+    pub fn put(&mut self, id: RunId, mut run: Run) {
+        run.revision = run.revision.max(self.take(&id).map_or(0, |old| old.revision)) + 1;
+        run.epoch.get_or_insert_with(|| Arc::clone(&self.epoch));
+        self.unsaved.lasting |= run.is_lasting();
+        self.insert(id, run);
+    }
+
+    fn insert(&mut self, id: RunId, mut run: Run) {
         // Most runs have one, and a vector makes room for four.
         run.members.shrink_to_fit();
         for blob in run.blobs() {
             if self.blobs.share(blob) {
-                self.unsaved.blobs.insert(blob.key(), Some(blob.clone()));
+                self.unsaved.blobs.insert(blob.key());
             }
         }
         for member in &run.members {
-            self.by_cgroup.insert(member.cgroup.clone(), name.clone());
-            self.by_serial.extend(member.serial.map(|serial| (serial, name.clone())));
-            self.unsaved.lasting |= member.kind.lasting_workspace().is_some();
+            self.by_cgroup.insert(member.cgroup.clone(), id.clone());
+            self.by_serial.extend(member.serial.map(|serial| (serial, id.clone())));
         }
-        self.runs.insert(name, run);
+        self.runs.insert(id, run);
     }
 
-    pub fn take(&mut self, name: &Label) -> Option<Run> {
-        self.unsaved.runs.insert(name.clone());
-        let run = self.runs.remove(name)?;
+    pub fn take(&mut self, id: &RunId) -> Option<Run> {
+        self.unsaved.runs.insert(id.clone());
+        let run = self.runs.remove(id)?;
+        self.unsaved.lasting |= run.is_lasting();
         for member in &run.members {
             self.by_cgroup.remove(&member.cgroup);
             member.serial.map(|serial| self.by_serial.remove(&serial));
@@ -144,54 +187,116 @@ impl Registry {
         Some(run)
     }
 
+    /// Stores these runs, and removes those that are `None`; or fails and changes nothing.
+    pub fn commit(&mut self, changes: Vec<(RunId, Option<Run>)>) -> Result<(), Failure> {
+        let before = self.exchange(changes);
+        self.write().map_err(|error| {
+            self.exchange(before);
+            // A commit that failed while it was synced may still be read at the next start.
+            self.save();
+            self.failure(&error, "nothing was changed")
+        })
+    }
+
+    /// Puts and takes runs in memory, and returns what would undo that.
+    pub fn exchange(&mut self, changes: Vec<(RunId, Option<Run>)>) -> Vec<(RunId, Option<Run>)> {
+        let before: Vec<_> = changes.iter().map(|(id, _)| (id.clone(), self.take(id))).collect();
+        for ((id, run), (_, old)) in changes.into_iter().zip(&before) {
+            if let Some(mut run) = run {
+                run.revision = run.revision.max(old.as_ref().map_or(0, |old| old.revision));
+                self.put(id, run);
+            }
+        }
+        before
+    }
+
+    /// Stores that these runs, which memory has as revoked, are so. That works on a full disk too.
+    pub fn store_revocation(&mut self, ids: &[RunId]) -> Result<(), Failure> {
+        // A launcher's run has no backup, and cannot come back once it has been killed.
+        let lasting = ids.iter().filter(|id| self.runs.get(id).is_some_and(Run::needs_backup));
+        let unmarked = lasting.filter(|id| self.backups.mark_revoked(id).is_err()).count();
+        match self.write() {
+            Err(error) if unmarked > 0 => Err(self.failure(
+                &error,
+                "the run is revoked and killed, but could come back if the daemon restarts",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn failure(&self, error: &Cause, outcome: &str) -> Failure {
+        Code::Internal.saying(format!(
+            "cannot write the run registry {}: {error}; {outcome}; free or mend that disk and ask again",
+            self.path.display()
+        ))
+    }
+
     /// Drops what no run uses any more.
     pub fn collect(&mut self) {
-        self.unsaved.blobs.extend(self.blobs.collect().into_iter().map(|key| (key, None)));
+        self.unsaved.blobs.extend(self.blobs.collect());
     }
 
     /// Writes what has changed, if the disk allows.
     pub fn save(&mut self) {
-        if self.unsaved.runs.is_empty() && self.unsaved.blobs.is_empty() {
-            return;
-        }
-        match self.write() {
-            Ok(()) => self.unsaved = Unsaved::default(),
-            Err(error) if !std::mem::replace(&mut self.unsaved.has_failed, true) => {
-                tracing::warn!(
-                    "cannot write the run registry; runs stay enforced, and it is tried again: {error}"
-                );
-            }
-            Err(_) => {}
-        }
+        _ = self.write();
     }
 
-    fn write(&mut self) -> Result<(), Failed> {
-        self.database.pragma_update(
-            None,
-            "synchronous",
-            if self.unsaved.lasting { "FULL" } else { "NORMAL" },
-        )?;
-        let change = self.database.transaction()?;
-        change.prepare_cached("REPLACE INTO epoch VALUES (1, ?)")?.execute([&self.epoch])?;
-        for (key, blob) in &self.unsaved.blobs {
-            let key = bytemuck::bytes_of(key);
-            match blob {
-                Some(blob) => change
-                    .prepare_cached("REPLACE INTO blobs VALUES (?, ?)")?
-                    .execute([key, blob.bytes()]),
-                None => change.prepare_cached("DELETE FROM blobs WHERE digest = ?")?.execute([key]),
-            }?;
+    fn write(&mut self) -> Result<(), Cause> {
+        if self.database.needs_everything() {
+            self.unsaved.runs.extend(self.runs.keys().cloned());
+            self.unsaved.blobs.extend(self.blobs.keys());
+            self.unsaved.lasting = true;
+        } else if self.unsaved.runs.is_empty() && self.unsaved.blobs.is_empty() {
+            return Ok(());
         }
-        for name in &self.unsaved.runs {
-            match self.runs.get(name).map(serde_json::to_string).transpose()? {
-                Some(run) => change
-                    .prepare_cached("REPLACE INTO runs VALUES (?, ?)")?
-                    .execute([name.as_str(), &run]),
-                None => change
-                    .prepare_cached("DELETE FROM runs WHERE name = ?")?
-                    .execute([name.as_str()]),
-            }?;
+        let mut staged = Vec::new();
+        let written = self.write_staged(&mut staged);
+        let has_backups = !staged.is_empty();
+        let unsettled: Vec<_> =
+            staged.into_iter().filter_map(|it| it.settle(written.is_ok()).err()).collect();
+        if let Err(error) = &written {
+            if !std::mem::replace(&mut self.unsaved.has_failed, true) {
+                let failure = self.failure(error, "runs stay enforced, but none can be registered");
+                tracing::error!("{failure}");
+            }
+            return written;
         }
-        Ok(change.commit()?)
+        if has_backups && self.unsaved.lasting {
+            _ = self.backups.sync();
+        }
+        let saved = std::mem::take(&mut self.unsaved);
+        saved.bad_backups.iter().for_each(|path| _ = std::fs::remove_file(path));
+        if let Some(error) = unsettled.first() {
+            tracing::warn!("cannot write a run's backup, and will try again: {error}");
+            self.unsaved.runs = saved.runs;
+        } else if saved.has_failed {
+            tracing::info!("the run registry can be written again");
+        }
+        Ok(())
+    }
+
+    fn write_staged(&mut self, staged: &mut Vec<Staged>) -> Result<(), Cause> {
+        let mut texts = Vec::new();
+        for id in &self.unsaved.runs {
+            let run = self.runs.get(id);
+            let text = run.map(serde_json::to_string).transpose()?;
+            match run.filter(|run| run.needs_backup()).zip(text.as_ref()) {
+                Some((run, text)) => {
+                    let is_revoked = run.standing == Standing::Revoked;
+                    staged.push(self.backups.stage(id, text, is_revoked, run.is_lasting())?);
+                }
+                None => staged.extend(self.backups.stage_removal(id)?),
+            }
+            texts.push((id, text));
+        }
+        let bad_rows = self.unsaved.bad_rows.iter().map(|key| (key.clone(), None));
+        self.database.write(&Changes {
+            epoch: &self.epoch,
+            blobs: self.unsaved.blobs.iter().map(|&key| (key, self.blobs.get(key))).collect(),
+            rows: bad_rows
+                .chain(texts.iter().map(|(id, text)| (id.key(), text.as_deref())))
+                .collect(),
+            is_lasting: self.unsaved.lasting,
+        })
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bstr::ByteSlice;
 use bytes::BytesMut;
 use serde::Deserialize;
 use tokio::io::AsyncReadExt;
@@ -22,6 +23,8 @@ const VALUES_MAX: usize = 600_000;
 const OBJECTS_MAX: usize = 40_000;
 /// An error repeats the string that it is about, at up to six times its length.
 const STRING_MAX: usize = 1 << 20;
+/// The log writes each of these as six bytes.
+const DELETES_MAX: usize = 3 << 20;
 
 /// A request that is arriving. It keeps its state here, so that waiting for it can be cancelled.
 #[derive(Default)]
@@ -40,8 +43,7 @@ impl Incoming {
         turns: &Arc<Semaphore>,
     ) -> Result<Option<(BytesMut, Option<OwnedSemaphorePermit>)>, Failure> {
         loop {
-            let end = bstr::ByteSlice::find_byte(&self.bytes[self.searched..], b'\n')
-                .map(|at| self.searched + at + 1);
+            let end = self.bytes[self.searched..].find_byte(b'\n').map(|at| self.searched + at + 1);
             if end.unwrap_or(self.bytes.len()) > REQUEST_MAX {
                 return Err(Code::Limit.saying(format!("a request may have {REQUEST_MAX} bytes")));
             }
@@ -123,6 +125,7 @@ fn check_size(line: &[u8]) -> Result<(), Failure> {
         (values, VALUES_MAX, "values"),
         (objects, OBJECTS_MAX, "objects"),
         (longest, STRING_MAX, "bytes in one string"),
+        (line.find_iter(b"\x7f").count(), DELETES_MAX, "DEL characters"),
     ];
     match limits.into_iter().find(|(count, limit, _)| count > limit) {
         Some((_, limit, what)) => Err(Code::Limit

@@ -1,13 +1,15 @@
 //! Governs a member afresh: when its mounts have changed, and when the kernel has forgotten it.
 
+use std::collections::HashSet;
 use std::path::Path;
+use std::sync::Arc;
 
-use super::run::Member;
+use super::run::{Member, RunId};
 use super::service::{Service, State};
 use super::view::{HOST, View};
 use crate::backend::bpf::Quota;
 use crate::cgroup::CgroupName;
-use crate::events::{Context, Label};
+use crate::events::Context;
 use crate::policy::Policy;
 use crate::protocol::{Bytes, Failure, Standing};
 
@@ -52,35 +54,43 @@ impl Service {
 
     /// Brings the stored runs in line with the kernel at start. After a reboot, containers and the
     /// parents for them are governed again before Docker can start any.
-    pub fn recover(&self, is_same_epoch: bool, scratch: &Path) -> Result<(), Failure> {
+    pub fn recover(&self, scratch: &Path) -> Result<(), Failure> {
         let mut state = self.state();
-        let mut runs: Vec<_> =
-            state.registry.runs().iter().map(|(name, run)| (name.clone(), run.clone())).collect();
+        let (epoch, runs) = (Arc::clone(state.registry.epoch()), state.registry.runs().clone());
         let mut ungoverned = Vec::new();
-        for (name, run) in &mut runs {
+        for (name, mut run) in runs {
+            let is_same_epoch = run.epoch.replace(Arc::clone(&epoch)).as_ref() == Some(&epoch);
+            let known = ungoverned.len();
             for member in &mut run.members {
-                let is_live = |serial| {
-                    state
-                        .kernel
-                        .as_ref()
-                        .is_some_and(|kernel| kernel.scopes.cgroup(serial).is_some())
-                };
-                if !is_same_epoch || member.serial.is_some_and(|serial| !is_live(serial)) {
+                let live = state.kernel.as_ref().map(|kernel| {
+                    let serial = member.serial.filter(|&it| kernel.scopes.cgroup(it).is_some());
+                    serial.map(|serial| (&kernel.scopes, serial))
+                });
+                if !is_same_epoch || matches!(live, Some(None)) {
                     (member.serial, member.id) = (None, None);
-                    ungoverned.push((name.clone(), member.cgroup.clone(), member.kind.clone()));
+                    let (cgroup, kind) = (member.cgroup.clone(), member.kind.clone());
+                    ungoverned.push((name.clone(), cgroup, kind, run.is_lost));
+                } else if let Some(Some((scopes, serial))) = live
+                    && run.standing == Standing::Revoked
+                {
+                    scopes.set_closed(serial, true);
                 }
             }
-        }
-        for (name, run) in runs {
-            state.registry.put(name, run);
+            if !is_same_epoch || ungoverned.len() > known {
+                state.registry.put(name, run);
+            }
         }
         drop(state);
-        for (name, cgroup, kind) in ungoverned {
+        for (name, cgroup, kind, is_lost) in ungoverned {
             let Some(workspace) = kind.lasting_workspace() else {
                 let is_over = |member: &Member| member.cgroup == cgroup;
-                self.drop_members(&mut self.state(), &name, "exited", is_over);
+                self.drop_members(&mut self.state(), &name, is_over);
                 continue;
             };
+            if is_lost {
+                self.close(&mut self.state(), &name, &cgroup, &scratch.into())?;
+                continue;
+            }
             let seen = View::of(HOST, workspace, None).and_then(|view| view.expecting(&kind));
             if let Err(failure) = seen.and_then(|view| self.review(&cgroup, None, HOST, &view)) {
                 tracing::warn!(
@@ -89,15 +99,19 @@ impl Service {
                 self.close(&mut self.state(), &name, &cgroup, &scratch.into())?;
             }
         }
-        self.state().registry.save();
+        self.finish_tightening();
+        let mut state = self.state();
+        self.adopt_scopes(&mut state, &mut HashSet::new());
+        state.registry.save();
         Ok(())
     }
 
-    /// Governs a cgroup whose workspace cannot be found, with `stand_in` for it.
+    /// Refuses everything to a cgroup whose workspace or policy cannot be found. `stand_in` is its
+    /// workspace meanwhile.
     fn close(
         &self,
         state: &mut State,
-        name: &Label,
+        name: &RunId,
         cgroup: &CgroupName,
         stand_in: &Bytes,
     ) -> Result<(), Failure> {

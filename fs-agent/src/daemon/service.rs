@@ -122,11 +122,9 @@ impl Service {
                 drop(self.flushed(None));
                 Ok(Value::Null)
             }
-            Request::Tighten(tighten) => {
-                encode(self.tighten(&session.role, &tighten.run, &tighten.policy))
-            }
-            Request::Revoke(named) => encode(self.revoke(&session.role, &named.run)),
-            Request::Release(named) => encode(self.release(&session.role, &named.run)),
+            Request::Tighten(tighten) => encode(self.tighten(&session.role, &tighten)),
+            Request::Revoke(named) => encode(self.revoke(&session.role, &named)),
+            Request::Release(named) => encode(self.release(&session.role, &named)),
             Request::Describe => encode(self.describe(&session.caller)),
             Request::Check(batch) => encode(self.check(session, &batch)),
             Request::List(listing) => encode(self.list(session, &listing)),
@@ -154,6 +152,11 @@ impl Service {
         let gauges = [
             ("bpf_enforcing", "Whether BPF-LSM enforces.", scopes.is_some().into()),
             ("runs", "Registered runs.", runs.len()),
+            (
+                "runs_lost",
+                "Runs whose policy the registry has lost.",
+                runs.values().filter(|run| run.is_lost).count(),
+            ),
             (
                 "scopes",
                 "Cgroups governed in the kernel.",

@@ -5,13 +5,12 @@ use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
 
-use super::run::Kind;
+use super::run::{Kind, RunId};
 use super::service::{Service, State};
 use super::view::{self, HOST, View};
 use super::volumes::{self, Mark};
 use crate::backend::bpf::Retired;
 use crate::cgroup::CgroupName;
-use crate::events::Label;
 use crate::protocol::Standing;
 use crate::sys;
 
@@ -25,6 +24,8 @@ pub struct Sweep {
     stopped: HashMap<CgroupName, Stopped>,
     /// The ids of the cgroups whose containers have been looked at.
     vetted: HashSet<u64>,
+    /// See [`Service::adopt_scopes`].
+    absent: HashSet<u64>,
     /// The members that have gone since memory was last given back to the system.
     reclaimed: usize,
 }
@@ -39,7 +40,7 @@ struct Stopped {
 
 /// What the sweep needs of a member while it holds no lock.
 struct Seen {
-    run: Label,
+    run: RunId,
     cgroup: CgroupName,
     kind: Kind,
     id: Option<u64>,
@@ -48,6 +49,7 @@ struct Seen {
     /// Its launcher is still connected, and may not have entered it yet.
     has_launcher: bool,
     is_revoked: bool,
+    is_lost: bool,
 }
 
 impl Sweep {
@@ -65,11 +67,11 @@ impl Sweep {
         let mut state = service.state();
         self.reclaimed += over.len();
         for seen in over {
-            service.drop_members(&mut state, &seen.run, "exited", |member| {
+            service.drop_members(&mut state, &seen.run, |member| {
                 member.cgroup == seen.cgroup && member.id == seen.id
             });
         }
-        service.drop_orphans(&mut state);
+        service.adopt_scopes(&mut state, &mut self.absent);
         state.registry.collect();
         state.registry.save();
         let cooling = state.kernel.as_mut().map(|kernel| kernel.scopes.retire());
@@ -114,6 +116,16 @@ impl Sweep {
         if seen.is_revoked && (now == seen.id || seen.kind.lasting_workspace().is_some()) {
             _ = service.cgroups.kill(&seen.cgroup);
         }
+        // Under a parent, the kernel still has the rules for each container that starts.
+        let starts_unknown = match seen.kind {
+            Kind::Container { .. } => now != seen.id,
+            Kind::Parent { .. } => seen.latest.is_none(),
+            Kind::Own | Kind::Cgroup => false,
+        };
+        if seen.is_lost && starts_unknown {
+            service.refuse_everything(&seen.cgroup);
+            _ = service.cgroups.kill(&seen.cgroup);
+        }
         let Kind::Container { id, inside, outside, volumes } = &seen.kind else {
             return seen.kind.lasting_workspace().is_none() && now != seen.id;
         };
@@ -122,7 +134,7 @@ impl Sweep {
         }
         let sources = volumes.iter().map(|volume| &volume.source);
         let sign = (volumes::marks(sources.chain([outside])), [seen.latest, now]);
-        let last = last.filter(|last| last.sign == sign && seen.id.is_none());
+        let last = last.filter(|last| last.sign == sign && (seen.id.is_none() || seen.is_lost));
         let is_known = last.is_some();
         if let Some(last) =
             last.filter(|last| now.is_none() && last.asked.elapsed() < STOPPED_PERIOD)
@@ -147,6 +159,9 @@ impl Sweep {
                 (HOST, outside)
             }
         };
+        if seen.is_lost {
+            return false;
+        }
         let id = now.filter(|_| viewer != HOST);
         let view = View::of(viewer, workspace, None).and_then(|view| view.expecting(&seen.kind));
         let outcome = view.and_then(|view| service.review(&seen.cgroup, id, viewer, &view));
@@ -154,11 +169,7 @@ impl Sweep {
             Ok(()) => {}
             Err(failure) if viewer != HOST && view::open_root(viewer).is_ok() => {
                 tracing::warn!("everything is refused in {} for now: {failure}", seen.cgroup);
-                let state = service.state();
-                let serial = state.registry.holder(&seen.cgroup).and_then(|(_, own)| own.serial);
-                if let (Some(kernel), Some(serial)) = (&state.kernel, serial) {
-                    kernel.scopes.set_closed(serial, true);
-                }
+                service.refuse_everything(&seen.cgroup);
             }
             Err(failure) => {
                 tracing::debug!("cannot follow the container in {} yet: {failure}", seen.cgroup);
@@ -188,6 +199,7 @@ fn members(state: &State) -> Vec<Seen> {
                     .and_then(|(scopes, serial)| scopes.cgroup(serial)),
                 has_launcher,
                 is_revoked: run.standing == Standing::Revoked,
+                is_lost: run.is_lost,
             }
         })
     });
@@ -195,18 +207,11 @@ fn members(state: &State) -> Vec<Seen> {
 }
 
 impl Service {
-    /// Removes the scopes that no run has and whose cgroups are gone. One that goes by name stays:
-    /// it may be a container's whose record a full disk kept from the registry.
-    fn drop_orphans(&self, state: &mut State) {
-        let Some(scopes) = state.kernel.as_mut().map(|kernel| &mut kernel.scopes) else { return };
-        let unknown = scopes.serials().filter(|&serial| {
-            state.registry.by_serial(serial).is_none() && !scopes.is_by_name(serial)
-        });
-        let gone: Vec<_> = unknown
-            .filter(|&serial| !scopes.cgroup(serial).is_some_and(|id| self.cgroups.has_id(id)))
-            .collect();
-        for serial in gone {
-            scopes.remove(serial);
+    fn refuse_everything(&self, cgroup: &CgroupName) {
+        let state = self.state();
+        let serial = state.registry.holder(cgroup).and_then(|(_, own)| own.serial);
+        if let (Some(kernel), Some(serial)) = (&state.kernel, serial) {
+            kernel.scopes.set_closed(serial, true);
         }
     }
 }

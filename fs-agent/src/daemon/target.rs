@@ -33,7 +33,7 @@ impl Service {
             Target::Container(name) => {
                 let missing = || Code::NotFound.saying(format!("there is no container {name:?}"));
                 return self.container(
-                    &self.docker().container(name)?.ok_or_else(missing)?,
+                    self.docker().container(name)?.ok_or_else(missing)?,
                     workspace,
                     context,
                 );
@@ -50,7 +50,7 @@ impl Service {
             && self.config.docker_socket.exists()
             && let Some(container) = self.docker().container(&id)?
         {
-            return self.container(&container, workspace, context);
+            return self.container(container, workspace, context);
         }
         let process = if let Target::Pid(pid) = target {
             Some(*pid)
@@ -63,7 +63,7 @@ impl Service {
 
     fn container(
         &self,
-        container: &Container,
+        mut container: Container,
         workspace: &Bytes,
         context: &Context,
     ) -> Result<Found, Failure> {
@@ -71,7 +71,8 @@ impl Service {
         let stopped = || Code::NotFound.saying(format!("the container {id} is not running"));
         let viewer = container.pid().ok_or_else(stopped)?;
         let view = View::of(viewer, workspace, None)?;
-        self.vet(container, viewer, context)?;
+        self.vet(&container, viewer, context)?;
+        self.docker().follow_volumes(&mut container)?;
         // Asked last, so that the view is known to be of this container's process.
         let (_, cgroup) = container_of(&CgroupName::of(viewer)?)
             .filter(|(own, _)| *own == id)

@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use super::blobs::Blob;
 use super::caller::Role;
-use super::run::{Kind, Member, Run};
+use super::run::{Kind, Member, Run, RunId};
 use super::service::{Service, State};
 use super::view;
 use crate::backend::bpf::{Quota, Serial, Site};
 use crate::confinement::{Confinement, Terms};
-use crate::events::{Label, kind};
+use crate::events::kind;
 use crate::layout::{Layout, Place};
 use crate::policy::Policy;
-use crate::protocol::{Code, Failure, Standing, Tightened};
+use crate::protocol::{Code, Failure, Tighten, Tightened};
 
 const STILL_OPEN: &str =
     "descriptors that are open already keep their access; revoke the run to end them";
@@ -36,30 +36,36 @@ struct Mounts {
 }
 
 impl Service {
-    pub fn tighten(
-        &self,
-        role: &Role,
-        name: &Label,
-        layers: &Policy,
-    ) -> Result<Tightened, Failure> {
+    pub fn tighten(&self, role: &Role, request: &Tighten) -> Result<Tightened, Failure> {
+        let layers = &request.policy;
         // Compiling can take a second, so it is done on a copy while others have the lock.
         let (mut state, family, mut changes) = loop {
-            let before = affected(&self.state(), role, name)?;
+            let before = affected(&self.state(), role, request)?;
             if let Some(reason) = &self.no_bpf {
                 return Err(Code::Unsupported.saying(format!(
                     "a live run can be tightened only with BPF-LSM, and {reason}; revoke it instead"
                 )));
             }
             let (mut family, mut changes) = (before.clone(), Vec::new());
-            for (_, run) in &mut family {
+            for (id, run) in &mut family {
+                run.require_policy(id)?;
                 changes.extend(self.narrow(run, layers)?);
             }
             // What happened under the old rules is explained by them.
             let state = self.flushed(None);
-            if affected(&state, role, name)? == before {
+            if affected(&state, role, request)? == before {
                 break (state, family, changes);
             }
         };
+        // Stored first: the kernel cannot take a narrowing back.
+        let stored = |(id, _): &(RunId, Run)| (id.clone(), state.registry.runs().get(id).cloned());
+        let before: Vec<_> = family.iter().map(stored).collect();
+        state.registry.commit(
+            family
+                .iter()
+                .map(|(id, run)| (id.clone(), Some(Run { is_narrowing: true, ..run.clone() })))
+                .collect(),
+        )?;
         let quota = if *role == Role::Controller { Quota::Full } else { Quota::Half };
         if let Some(kernel) = &mut state.kernel {
             let sites = changes.iter_mut().map(
@@ -79,33 +85,45 @@ impl Service {
                     )
                 },
             );
-            kernel.scopes.narrow(sites, quota)?;
+            if let Err(error) = kernel.scopes.narrow(sites, quota) {
+                state.registry.exchange(before);
+                state.registry.save();
+                return Err(error.into());
+            }
         }
         let mut changes = changes.into_iter();
         let mut answer = Tightened { policy_version: String::new(), note: STILL_OPEN.into() };
         for (member, mut run) in family {
             let scoped = run.members.iter_mut().filter(|member| member.serial.is_some());
             scoped.zip(&mut changes).for_each(|(member, change)| member.set_places(change.names));
-            if member == *name {
+            if member.name == request.run {
                 answer.policy_version.clone_from(&run.version);
             }
             self.pipeline.submit(vec![
                 run.event(kind::RUN_TIGHTENED).with("added", serde_json::to_value(layers).ok()),
             ]);
-            state.registry.put(member, run);
+            state.registry.put(member, Run { is_narrowing: false, ..run });
         }
         state.registry.save();
         Ok(answer)
     }
 
+    /// Gives the kernel the tightenings that were stored just before a crash.
+    pub fn finish_tightening(&self) {
+        let is_open = |(_, run): &(&RunId, &Run)| run.is_narrowing && !run.is_lost;
+        let ids: Vec<_> =
+            self.state().registry.runs().iter().filter(is_open).map(|(id, _)| id.clone()).collect();
+        for RunId { name, project } in ids.into_iter().filter(|_| self.no_bpf.is_none()) {
+            let request = Tighten { run: name, project, policy: Policy::default() };
+            if let Err(failure) = self.tighten(&Role::Controller, &request) {
+                tracing::error!("cannot finish tightening {}; revoke it: {failure}", request.run);
+            }
+        }
+    }
+
     /// Adds `layers` to the record of a run, and returns what the kernel must be told.
     fn narrow(&self, run: &mut Run, layers: &Policy) -> Result<Vec<Change>, Failure> {
-        let mut policy: Policy = run.policy.parse()?;
-        policy.narrow(layers.clone());
-        (run.policy, run.version) = (Blob::json(&policy.sourced())?, policy.version().to_string());
-        if run.standing == Standing::Active {
-            run.standing = Standing::Tightened;
-        }
+        run.narrow(layers.clone())?;
         let mut changes = Vec::new();
         for member in &mut run.members {
             let view = self.mounts_of(member)?;
@@ -146,9 +164,9 @@ impl Service {
 
 /// The runs that tightening `name` changes. One that began inside another is narrowed by that
 /// one's scope.
-fn affected(state: &State, role: &Role, name: &Label) -> Result<Vec<(Label, Run)>, Failure> {
-    role.controls(state, name)?;
-    let family = state.registry.family(name);
-    let family = family.filter(|(other, run)| *other == name || run.owner.is_none());
-    Ok(family.map(|(name, run)| (name.clone(), run.clone())).collect())
+fn affected(state: &State, role: &Role, request: &Tighten) -> Result<Vec<(RunId, Run)>, Failure> {
+    let id = role.controls(state, &request.run, request.project.as_ref())?;
+    let mut family = state.registry.family(&id);
+    family.retain(|(other, run)| *other == id || run.owner.is_none());
+    Ok(family)
 }

@@ -30,6 +30,9 @@ pub struct Batch {
     /// The run. A caller inside it need not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<Label>,
+    /// Its project, needed if several have a run of that name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<Label>,
     /// What to judge.
     pub checks: Vec<Check>,
 }
@@ -48,6 +51,9 @@ pub struct Listing {
     /// The run. A caller inside it need not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<Label>,
+    /// Its project, needed if several have a run of that name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<Label>,
     /// The folder.
     pub path: Bytes,
 }
@@ -69,6 +75,9 @@ pub struct Open {
     /// The run. A caller inside it need not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<Label>,
+    /// Its project, needed if several have a run of that name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<Label>,
     /// The file.
     pub path: Bytes,
     /// How to open it.

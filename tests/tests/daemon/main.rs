@@ -3,6 +3,7 @@
 mod access;
 mod outages;
 mod privileges;
+mod projects;
 mod readiness;
 mod registration;
 mod requests;

@@ -34,6 +34,7 @@ fn no_request_takes_much_more_memory_than_its_own_size() {
         (report("0,", 8_000_000), "limit", "values"),
         (report(r#"{"":0},"#, 200_000), "limit", "objects"),
         (long, "limit", "in one string"),
+        (report(&format!("\"{}\",", "\u{7f}".repeat(1 << 19)), 8), "limit", "DEL"),
         // These are parsed whole.
         (report("0,", 590_000), "forbidden", "cannot report"),
         (report("[[[0]]],", 84_000), "forbidden", "cannot report"),
