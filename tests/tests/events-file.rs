@@ -1,4 +1,4 @@
-//! `--events` under each launcher, when its reader stalls or its disk is full.
+//! `--events` and the other small files that a launch writes, when a reader stalls or the disk is full.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
@@ -18,7 +18,10 @@ fn run(project: &Project, setup: &str, flags: &[&str], script: &str) -> Command 
     command.args(["-c", &format!("{setup}\nexec \"$@\""), "sh"]).arg(agent());
     command.args(["run", "--deny", ".env", "--backend", Backend::current().word()]).args(flags);
     command.args(["--", "sh", "-c", script]).current_dir(project.root());
-    command.env("HOME", project.beside("home")).env_remove("XDG_STATE_HOME");
+    command.env("HOME", project.beside("home"));
+    for name in ["XDG_STATE_HOME", "XDG_CACHE_HOME", "CARGO_HOME", "NPM_CONFIG_USERCONFIG"] {
+        command.env_remove(name);
+    }
     command
 }
 
@@ -120,4 +123,28 @@ fn an_escalation_that_cannot_be_recorded_whole_does_not_run() {
     let record = project.beside("home/.local/state/fs-agent/unprotected.jsonl");
     assert_eq!(fs::read(record).unwrap(), b"");
     assert!(!project.path("ran").exists());
+}
+
+#[test]
+fn settings_that_cannot_be_copied_are_named_and_an_earlier_copy_still_serves() {
+    let (project, full) = (Project::with(&[".env"]), "ulimit -f 0");
+    let home = project.beside("home");
+    fs::create_dir(home.join(".cargo")).unwrap();
+    fs::write(home.join(".cargo/config.toml"), "[net]\nretry = 5\n").unwrap();
+    fs::write(home.join(".npmrc"), "registry=https://r.example\n//r.example/:_authToken=a\n")
+        .unwrap();
+    let launch = |setup| {
+        let script = "cat \"$npm_config_userconfig\" \"$CARGO_HOME/config.toml\" 2>/dev/null; true";
+        let output = run(&project, setup, &[], script).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap())
+    };
+    let [stdout, stderr] = launch(full);
+    assert_eq!(stdout, "");
+    for name in [".npmrc", ".cargo"] {
+        assert!(stderr.contains(&format!("{name} for the run: File too large")), "{stderr}");
+    }
+    for setup in ["", full] {
+        assert_eq!(launch(setup), ["registry=https://r.example\n[net]\nretry = 5\n", ""]);
+    }
 }

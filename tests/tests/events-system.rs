@@ -1,10 +1,14 @@
-//! The event pipeline against the real journald and a really full disk, in a guest.
+//! The event pipeline against the real journald, a really full disk and a real daemon, in a guest.
 
+use std::fs;
+use std::os::unix::net::UnixStream;
+use std::process::Command;
 use std::sync::mpsc;
 use std::time::Duration;
 
 use fs_agent::events::{Batch, Config, Context, Event, Filter, LogReader, Pipeline, kind};
-use fs_tests::{require_guest, sh};
+use fs_tests::daemon::{Connection, SOCKET, eventually};
+use fs_tests::{agent, require_guest, sh};
 use serde_json::{Value, json};
 
 fn refusal(path: &[u8]) -> Event {
@@ -62,4 +66,53 @@ fn a_full_disk_loses_no_count_even_across_a_restart() {
     assert_eq!((events.len(), lost.map(|event| event.tally().refusals).sum()), (12, 5000_u64));
     drop(pipeline);
     sh(folder.path(), "umount -l disk");
+}
+
+#[test]
+fn a_daemon_starts_on_a_damaged_log_and_shares_it_by_the_peers_uid() {
+    require_guest();
+    let folder = tempfile::tempdir().unwrap();
+    let (log, stderr) = (folder.path().join("events.db"), folder.path().join("stderr"));
+    fs::write(&log, "notes\n".repeat(1000)).unwrap();
+    let config =
+        "registry = 'runs.db'\n[events]\nlog = 'events.db'\nlog_megabytes = 1\njournald = 'none'\n";
+    fs::write(folder.path().join("daemon.toml"), config).unwrap();
+    let mut daemon = Command::new(agent());
+    daemon.args(["daemon", "--config", "daemon.toml"]).current_dir(folder.path());
+    let mut daemon = daemon.stderr(fs::File::create(&stderr).unwrap()).spawn().unwrap();
+    eventually("the daemon is ready", || {
+        assert_eq!(daemon.try_wait().unwrap(), None, "{}", fs::read_to_string(&stderr).unwrap());
+        UnixStream::connect(SOCKET).is_ok()
+    });
+    assert!(fs::read_to_string(&stderr).unwrap().contains("is damaged: file is not a database"));
+
+    // Sends `count` refusals as the user `uid`, each in a run of its own.
+    let report = |uid: u32, count: usize| {
+        let event = |run| {
+            let run = format!("local-{uid}-{run}").parse().ok();
+            refusal(&[b'x'; 1000]).attributed_to(&Context { run, ..Context::default() })
+        };
+        let events: Vec<Event> = (0..count).map(event).collect();
+        // The ids are the thread's own.
+        let send = move || {
+            rustix::thread::set_thread_uid(rustix::process::Uid::from_raw(uid)).unwrap();
+            let mut connection = Connection::to(SOCKET);
+            for batch in events.chunks(50) {
+                connection.ask("report", &json!({"events": batch})).unwrap();
+            }
+        };
+        std::thread::spawn(send).join().unwrap();
+    };
+    report(1001, 5);
+    report(1000, 1500);
+    sh(folder.path(), &format!("kill {}", daemon.id()));
+    assert!(daemon.wait().unwrap().success());
+
+    let mut reader = LogReader::open(&log, Filter::default()).unwrap();
+    let pages = std::iter::repeat_with(|| reader.next_events(|event| event).unwrap());
+    let events: Vec<Event> = pages.take_while(|page| !page.is_empty()).flatten().collect();
+    let kept =
+        |uid| events.iter().filter(|it| it.data().get("reported_by") == Some(&json!(uid))).count();
+    assert!(kept(1001) == 5 && kept(1000) < 1000, "{} {}", kept(1001), kept(1000));
+    assert_eq!(events.iter().map(|event| event.tally().refusals).sum::<u64>(), 1505);
 }

@@ -35,7 +35,7 @@ pub(super) fn fill(caches: &Folder, home: &Path, workspace: &Path) -> io::Result
             home.ends_with(".cargo") && home.parent().is_some_and(|p| workspace.starts_with(p));
         match settings::read(&home.join(name)) {
             text if text.is_empty() || is_above => private.remove(name),
-            text => private.write(name, &settings::without_secrets(&text)[..])?,
+            text => private.ensure(name, &settings::without_secrets(&text))?,
         }
     }
     let locks = lock_files(workspace);

@@ -1,5 +1,5 @@
 //! Writes into a folder that a run controls. No link that the run has left there is followed, and
-//! no file of its making is opened.
+//! a file of its making is at most compared.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{DirBuilder, File};
@@ -9,8 +9,9 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags, Mode, OFlags, Stat};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
 
 const OPEN: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
@@ -54,8 +55,26 @@ impl Folder {
         self.replace(name, |draft| {
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
             let mut file = File::from(fs::openat(&self.0, draft, flags, Mode::RUSR | Mode::WUSR)?);
-            io::copy(&mut content, &mut file).map(drop)
+            // A write past the caller's size limit would end the launcher with SIGXFSZ.
+            let limit = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
+            io::copy(&mut content.by_ref().take(limit), &mut file)?;
+            if content.read(&mut [0])? == 0 { Ok(()) } else { Err(Errno::FBIG.into()) }
         })
+    }
+
+    /// As [`Self::write`]. If that fails, a file that has this content already will do.
+    pub fn ensure(&self, name: &OsStr, content: &[u8]) -> io::Result<()> {
+        let present = || {
+            self.status(name).filter(|it| FileType::from_raw_mode(it.st_mode).is_file())?;
+            let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+            let file = File::from(fs::openat(&self.0, name, flags, Mode::empty()).ok()?);
+            let mut bytes = Vec::new();
+            file.take(content.len() as u64 + 1).read_to_end(&mut bytes).ok().map(|_| bytes)
+        };
+        match self.write(name, content) {
+            Err(_) if present().is_some_and(|bytes| bytes == content) => Ok(()),
+            result => result,
+        }
     }
 
     pub fn link(&self, name: &OsStr, target: &OsStr) -> io::Result<()> {

@@ -4,7 +4,8 @@ mod cargo;
 mod folder;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
 
@@ -65,6 +66,26 @@ struct Setup {
     settings: Vec<(BString, &'static [&'static str])>,
     /// The run may write the user's `CARGO_HOME`, so it needs no other.
     shares_cargo_home: bool,
+}
+
+impl Setup {
+    /// The user's files and folders that a run gets only as copies.
+    fn needed_copies(&self) -> impl Iterator<Item = &Path> {
+        let cargo = self.cargo_home.iter().map(|home| paths::path(home)).filter(|it| it.is_dir());
+        let files = self.settings.iter().map(|(file, _)| paths::path(file));
+        cargo.chain(files.filter(|file| settings::holds_secrets(&settings::read(file))))
+    }
+}
+
+/// The run goes on, since its command may be the one that frees the disk.
+fn warn_of_missing_copy(source: &Path, caches: &Path, error: &io::Error) {
+    let [source, caches] = [source, caches].map(|path| crate::text::quoted(paths::bytes(path)));
+    // If stderr is on the same full disk, there is nobody to tell.
+    _ = writeln!(
+        io::stderr(),
+        "fs-agent: cannot copy {source} for the run: {error}; tools may lack its settings, such as \
+         a private registry, until {caches} can be written"
+    );
 }
 
 impl User {
@@ -129,24 +150,34 @@ impl Caches {
     }
 
     /// If the folder cannot be made there are no variables, and tools are refused their usual
-    /// caches. If it cannot be filled, they start cold.
+    /// caches. Settings and downloads that cannot be copied are named on stderr.
     pub fn prepare(&self) -> Vec<(OsString, OsString)> {
         let Some(setup) = &self.setup else { return Vec::new() };
         let path = paths::path(&self.folder);
-        let Ok(folder) = Folder::own(path) else { return Vec::new() };
+        let folder = match Folder::own(path) {
+            Ok(folder) => folder,
+            Err(error) => {
+                setup.needed_copies().for_each(|source| warn_of_missing_copy(source, path, &error));
+                return Vec::new();
+            }
+        };
         let mut variables = vec![(INHERITED, path.to_owned())];
         variables.extend(VARIABLES.iter().map(|&(name, to)| (name, path.join(to))));
         variables.extend((!setup.shares_cargo_home).then(|| ("CARGO_HOME", path.join("cargo"))));
         if let Some(home) = setup.cargo_home.as_ref().map(|home| paths::path(home)) {
-            _ = cargo::fill(&folder, home, &setup.workspace);
+            if let Err(error) = cargo::fill(&folder, home, &setup.workspace) {
+                warn_of_missing_copy(home, path, &error);
+            }
             variables.push((USERS_CARGO_HOME, home.into()));
         }
         for (file, names) in &setup.settings {
             let (text, copy) = (settings::read(paths::path(file)), names[0].to_lowercase());
-            if settings::holds_secrets(&text)
-                && folder.write(copy.as_ref(), &settings::without_secrets(&text)[..]).is_ok()
-            {
-                variables.extend(names.iter().map(|&name| (name, path.join(&copy))));
+            if !settings::holds_secrets(&text) {
+                continue;
+            }
+            match folder.ensure(copy.as_ref(), &settings::without_secrets(&text)) {
+                Ok(()) => variables.extend(names.iter().map(|&name| (name, path.join(&copy)))),
+                Err(error) => warn_of_missing_copy(paths::path(file), path, &error),
             }
         }
         variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect()

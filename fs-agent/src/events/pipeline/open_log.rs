@@ -98,8 +98,8 @@ impl OpenLog {
             metrics.lost.add(lost.total());
             tracing::error!(
                 "the event log {:?} is damaged: {}. A new log has the {saved} events that could be \
-                 read; {}{} undelivered ones are lost. Check the disk, then remove any *.damaged-* \
-                 files beside the log",
+                 read; of any others, the Journal lacks {}{}. Check the disk, then remove any \
+                 *.damaged-* files beside the log",
                 self.path,
                 escaped(why),
                 if is_exact { "" } else { "at least " },
