@@ -7,7 +7,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use fs_agent::events::{Batch, Config, Context, Event, Filter, LogReader, Pipeline, kind};
-use fs_tests::daemon::{Connection, SOCKET, eventually};
+use fs_tests::daemon::{Connection, eventually};
 use fs_tests::{agent, require_guest, sh};
 use serde_json::{Value, json};
 
@@ -77,12 +77,16 @@ fn a_daemon_starts_on_a_damaged_log_and_shares_it_by_the_peers_uid() {
     let config =
         "registry = 'runs.db'\n[events]\nlog = 'events.db'\nlog_megabytes = 1\njournald = 'none'\n";
     fs::write(folder.path().join("daemon.toml"), config).unwrap();
-    let mut daemon = Command::new(agent());
-    daemon.args(["daemon", "--config", "daemon.toml"]).current_dir(folder.path());
+    // With a `/run` of its own, it leaves nothing behind for the packaged daemon of other suites.
+    let (mut daemon, socket) = (Command::new("unshare"), folder.path().join("agent.sock"));
+    let script =
+        "chmod 755 . && mount -t tmpfs run /run && exec \"$0\" daemon --config daemon.toml";
+    daemon.args(["--mount", "sh", "-c", script]).arg(agent());
+    daemon.env("FS_AGENT_SOCKET", &socket).current_dir(folder.path());
     let mut daemon = daemon.stderr(fs::File::create(&stderr).unwrap()).spawn().unwrap();
     eventually("the daemon is ready", || {
         assert_eq!(daemon.try_wait().unwrap(), None, "{}", fs::read_to_string(&stderr).unwrap());
-        UnixStream::connect(SOCKET).is_ok()
+        UnixStream::connect(&socket).is_ok()
     });
     assert!(fs::read_to_string(&stderr).unwrap().contains("is damaged: file is not a database"));
 
@@ -94,14 +98,14 @@ fn a_daemon_starts_on_a_damaged_log_and_shares_it_by_the_peers_uid() {
         };
         let events: Vec<Event> = (0..count).map(event).collect();
         // The ids are the thread's own.
-        let send = move || {
+        let send = || {
             rustix::thread::set_thread_uid(rustix::process::Uid::from_raw(uid)).unwrap();
-            let mut connection = Connection::to(SOCKET);
+            let mut connection = Connection::to(socket.to_str().unwrap());
             for batch in events.chunks(50) {
                 connection.ask("report", &json!({"events": batch})).unwrap();
             }
         };
-        std::thread::spawn(send).join().unwrap();
+        std::thread::scope(|scope| scope.spawn(send).join().unwrap());
     };
     report(1001, 5);
     report(1000, 1500);
