@@ -9,11 +9,8 @@ use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use super::scan::{GitFolder, Scan, link_to};
+use super::scan::{GitFolder, LOG_BYTES_PER_BYTE, Scan, link_to};
 use super::{GitError, secrets};
-
-/// How much of one log is searched: about half a million entries.
-const BYTES_MAX: u64 = 128 << 20;
 
 /// A log with passwords in it.
 pub(super) struct Log {
@@ -23,13 +20,16 @@ pub(super) struct Log {
 }
 
 impl Log {
-    fn at(scan: &Scan<'_>, path: &Path) -> Result<Option<Self>, GitError> {
+    fn at(scan: &mut Scan<'_>, path: &Path) -> Result<Option<Self>, GitError> {
         let Some((file, real)) = scan.open(path) else { return Ok(None) };
         // Through a link, a run could have any other file overwritten.
         if real != path {
             return Ok(None);
         }
-        let logins = logins(&file).map_err(|error| GitError::Read(path.into(), error))?;
+        let failed = |error| GitError::Read(path.into(), error);
+        let size = file.metadata().map_err(failed)?.len();
+        scan.count(path, size / LOG_BYTES_PER_BYTE)?;
+        let logins = logins(io::Read::take(&file, size)).map_err(failed)?;
         Ok((!logins.is_empty()).then_some(Self { real, file, logins }))
     }
 
@@ -45,8 +45,8 @@ impl Log {
     }
 }
 
-fn logins(file: &File) -> io::Result<Vec<Range<u64>>> {
-    let mut reader = BufReader::with_capacity(64 << 10, io::Read::take(file, BYTES_MAX));
+fn logins(log: impl io::Read) -> io::Result<Vec<Range<u64>>> {
+    let mut reader = BufReader::with_capacity(64 << 10, log);
     let (mut found, mut offset, mut lines) = (Vec::new(), 0, Vec::new());
     // Whole lines, many at a time.
     while !reader.fill_buf()?.is_empty() {

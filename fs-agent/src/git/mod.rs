@@ -52,7 +52,7 @@ pub enum GitError {
     /// The limits were passed at this file.
     #[error(
         "cannot search git's settings for passwords: at {0:?} they pass {FILES_MAX} files or {size} MiB; \
-         remove what does not belong there",
+         remove what does not belong there, or shorten the reflogs with `git reflog expire`",
         size = BYTES_MAX >> 20
     )]
     TooLarge(PathBuf),

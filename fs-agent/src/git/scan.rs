@@ -20,6 +20,9 @@ pub(super) const FILES_MAX: usize = 50_000;
 /// How many bytes of settings it reads.
 pub(super) const BYTES_MAX: u64 = 16 << 20;
 
+/// A log is only searched, so this many of its bytes count as one.
+pub(super) const LOG_BYTES_PER_BYTE: u64 = 16;
+
 /// A settings file that has been read.
 #[derive(Debug, Default)]
 pub(super) struct SettingsFile {
@@ -132,10 +135,20 @@ impl<'a> Scan<'a> {
 
     /// The path of the file that `setting`, in the file at `from`, includes.
     pub fn included(&self, from: &Path, setting: &Setting) -> Option<PathBuf> {
-        let path = setting.included()?;
+        self.named(from.parent()?, setting.included()?)
+    }
+
+    /// The file in which git's own credential helper keeps passwords, if `setting` names one.
+    fn credential_store(&self, from: &Path, setting: &Setting) -> Option<PathBuf> {
+        let helper = setting.value.as_ref().filter(|_| setting.key == "helper")?;
+        let (_, file) = helper.strip_prefix(b"store")?.split_once_str("--file")?;
+        self.named(from.parent()?.parent()?, file.trim_with(|it| " =\"'".contains(it)))
+    }
+
+    fn named(&self, folder: &Path, path: &[u8]) -> Option<PathBuf> {
         match path.strip_prefix(b"~/") {
             Some(rest) => Some(self.home.as_ref()?.join(as_path(rest))),
-            None => Some(from.with_file_name("").join(as_path(path))),
+            None => Some(folder.join(as_path(path))),
         }
     }
 
@@ -149,6 +162,10 @@ impl<'a> Scan<'a> {
                 let Some(file) = self.files.get(&path) else { continue };
                 has_password |= file.has_password;
                 next.extend(file.settings.iter().filter_map(|it| self.included(&path, it)));
+                let stores = file.settings.iter().filter_map(|it| self.credential_store(&path, it));
+                for store in stores.collect::<Vec<_>>() {
+                    self.load(&store)?;
+                }
             }
             next.sort_unstable();
             next.dedup();

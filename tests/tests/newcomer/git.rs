@@ -6,7 +6,7 @@ use crate::Desk;
 fn daily_work_succeeds() {
     let desk = Desk::new("fs-agent init");
     let work = "git switch -qc config; echo a >a; git add a; git commit -qm a; git switch -q main
-        git merge -q --no-ff -m merge config; echo b >a; git stash -q; git tag hooks
+        git merge -q --no-ff -m merge config; echo b >a; git stash -q; git tag hooks; git gc -q
         mkdir -p b c/d; touch b/f; git add b; git mv b c/d";
     assert_eq!(desk.passes(&format!("fs-agent run --events ../events -- sh -ec '{work}'")), "");
     // Git's own attempt to remove `.git` is only left off the list, and another's is not.

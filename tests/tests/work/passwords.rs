@@ -159,3 +159,34 @@ fn a_narrower_run_gets_the_copy_only_if_it_may_read_the_settings() {
     );
     assert!(output.starts_with("origin\n") && !output.contains("example"), "{output}");
 }
+
+#[test]
+fn a_credential_store_in_the_project_is_closed() {
+    let project = repository(
+        "git config credential.helper 'store --file=.git/logins'
+         echo https://bot:hunter2@example.invalid >.git/logins",
+    );
+    assert!(run(&project, "cat .git/logins || git status").contains("Permission denied"));
+}
+
+#[test]
+fn for_a_container_the_files_are_closed_and_nothing_is_written() {
+    use std::os::fd::AsFd;
+
+    use fs_agent::confinement::{Confinement, Terms};
+    use fs_agent::layout::{Layout, Place};
+
+    let project = repository(
+        "git config include.path more; git config -f .git/more http.extraHeader 'Key: hunter2'
+         echo 'of https://bot:hunter2@example.invalid' >.git/FETCH_HEAD",
+    );
+    let (layout, root) = (Layout::here(project.root()).unwrap(), std::fs::File::open("/").unwrap());
+    let policy = fs_agent::policy::Policy::default();
+    let mut terms = Terms::for_container(policy, &layout, root.as_fd()).unwrap();
+    fs_agent::git::close_passwords(&mut terms, &layout, root.as_fd()).unwrap();
+    let confinement = Confinement::new(terms, layout).unwrap();
+    let rights = |path: &str| confinement.rights(&Place::Workspace(path.into()));
+    let is_open = |path| rights(path).contains(rights("a"));
+    assert_eq!([".git/config", ".git/more", ".git/FETCH_HEAD"].map(is_open), [true, false, false]);
+    assert!(project.sh("cat .git/FETCH_HEAD").contains(SECRET));
+}
