@@ -31,8 +31,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::automaton::Roots;
 pub use self::automaton::{Automaton, CompileError, MAX_TABLE_WORDS, Span};
+pub(crate) use self::automaton::{Roots, cache};
 pub use self::canonical::Version;
 pub use self::error::{PolicyError, Problem};
 pub use self::pattern::{Pattern, PatternError};

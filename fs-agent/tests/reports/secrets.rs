@@ -28,12 +28,30 @@ fn a_new_policy_denies_them_and_editors_copies() {
     project.is_refused("run cat payroll.csv~");
 }
 
-/// Every launch compiles it, so its size is part of the start-up time.
+/// Every launch reads or compiles it, so its size is part of the start-up time.
 #[test]
 fn a_new_policy_stays_small() {
     let text = Project::new("touch package.json setup.py").passes("agent init --print");
     let states = Policy::from_toml(&text, "p").unwrap().compile().unwrap().states();
     assert!(states < 5000, "{states}");
+}
+
+#[test]
+fn its_automaton_is_kept_and_is_never_stale_or_damaged() {
+    let project = Project::new("echo secret | tee .env a >notes");
+    let kept = || project.passes("stat -c %i%s ~/.local/state/fs-agent/compiled/v1/*");
+    project.passes("agent init; run true");
+    let first = kept();
+    project.is_refused("run cat .env");
+    assert_eq!(kept(), first);
+    assert_eq!(project.passes(r#"run "$0" run cat a 2>&1"#), "secret\n");
+    project.is_refused("run --deny notes cat notes");
+    project.is_refused("run sh -c 'rm -r ~/.local/state/fs-agent/compiled'");
+    for damage in ["truncate -s -4", "shred -n 0 -z -s 64K", "truncate -s 0"] {
+        project.passes(&format!("{damage} ~/.local/state/fs-agent/compiled/v1/*"));
+        project.is_refused("run cat .env");
+        assert_eq!(project.passes("run cat a"), "secret\n");
+    }
 }
 
 #[test]

@@ -204,6 +204,6 @@ fn may_be_in_a_run() -> bool {
     rustix::thread::no_new_privs().unwrap_or(true)
 }
 
-fn is_inside_a_run() -> Result<bool> {
+pub(super) fn is_inside_a_run() -> Result<bool> {
     Ok(may_be_in_a_run() && !enclosing()?.is_empty())
 }

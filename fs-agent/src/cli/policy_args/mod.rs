@@ -18,7 +18,7 @@ pub(super) use self::in_force::OwnFile;
 use self::project::Project;
 use crate::confinement::{Survey, Terms, TermsError, User, WORKTREES, Worktree};
 use crate::layout::Layout;
-use crate::policy::{Flags, Policy};
+use crate::policy::{Flags, Policy, cache};
 use crate::text::quoted;
 
 /// The workspace's own policy, which applies unless `--policy` names another.
@@ -170,6 +170,7 @@ impl PolicyArgs {
         loaded.policy.merge(self.given()?);
         loaded.policy.merge(baseline(user)?);
         self.add_profiles(&mut loaded.policy, layout.workspace(), user)?;
+        use_cache(&loaded.policy, user);
         Ok((loaded, layout))
     }
 
@@ -260,6 +261,20 @@ impl PolicyArgs {
             terms.keep_to(worktree, layout, None)?;
         }
         Ok(terms)
+    }
+}
+
+/// Keeps the automata in the state folder if `policy` may take long to compile. A host grant brings
+/// the rules for all the usual secret names with it.
+fn use_cache(policy: &Policy, user: &User) {
+    let bars = policy.deny().len() + policy.protect().len();
+    let is_large = bars >= cache::MIN_BARS || policy.host().grants().next().is_some();
+    // Inside a run the folder is closed, and each attempt to read it would be listed.
+    if is_large
+        && in_force::is_inside_a_run().is_ok_and(|is_inside| !is_inside)
+        && let Some(folder) = user.state_folder()
+    {
+        cache::keep_in(folder.join("compiled/v1"));
     }
 }
 

@@ -6,6 +6,7 @@
 //! written ([`table`]), so the cost follows the patterns' length rather than the alphabet's.
 
 mod alphabet;
+pub(crate) mod cache;
 mod graft;
 mod graph;
 mod interner;
@@ -77,6 +78,15 @@ impl Automaton {
         rules: &Rulebook<'_>,
         roots: Option<&Roots<'_>>,
     ) -> Result<Self, CompileError> {
+        let Some(file) = cache::file_for(rules, roots) else { return Self::compile(rules, roots) };
+        if let Some(automaton) = cache::load(&file) {
+            return Ok(automaton);
+        }
+        // If it cannot be stored, the next launch only takes longer.
+        Self::compile(rules, roots).inspect(|automaton| _ = cache::store(&file, automaton))
+    }
+
+    fn compile(rules: &Rulebook<'_>, roots: Option<&Roots<'_>>) -> Result<Self, CompileError> {
         let nfa = nfa::Nfa::new(rules).map_err(|Overflow| CompileError { culprits: Vec::new() })?;
         let (graph, culprits) = subsets::determinize(&nfa);
         let finish = |graph| {
