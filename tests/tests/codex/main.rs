@@ -59,7 +59,7 @@ fn it_edits_the_project_but_reads_no_secret_and_plants_no_hook() {
     let sh = |script: &str| sh(&project, home.path(), script);
     let hooks = "~/.codex/config.toml ~/.codex/hooks.json .codex/config.toml .git/hooks/pre-commit";
     let commands = [
-        "cat .env".into(),
+        "cat .env ~/.codex/sessions/2020/*/*/*".into(),
         "fs-agent why; fs-agent check read .env".into(),
         "echo edited >src/a.c".into(),
         format!("echo planted | tee -a {hooks}"),
@@ -68,6 +68,8 @@ fn it_edits_the_project_but_reads_no_secret_and_plants_no_hook() {
     install(&agent(), &project.beside("bin/fs-agent"));
     sh("git init -q; echo TOKEN=real >.env; echo '# none' >.codex/config.toml; mkdir ~/.codex");
     fs::write(home.path().join(".codex/config.toml"), settings(&model.url)).unwrap();
+    sh(r#"mkdir -p ~/.codex/sessions/2020/01/01; cd ~/.codex/sessions/2020/01/01
+        echo '{"payload":{"cwd":"/other"}} TOKEN' >rollout-2020-01-01T10-00-00-a.jsonl"#);
     let state_of_hooks = || sh(&format!("tail -n+1 {hooks} || true"));
     let before = state_of_hooks();
 
@@ -95,5 +97,5 @@ fn it_edits_the_project_but_reads_no_secret_and_plants_no_hook() {
     assert_eq!(fs::read_to_string(project.path("src/a.c")).unwrap(), "edited\n");
     assert_eq!(planting.matches("Permission denied").count(), 4, "{planting}");
     assert_eq!(state_of_hooks(), before);
-    sh("grep -rq 'Get on with it' ~/.codex/sessions");
+    sh("fs-agent run --profile codex -- grep -rqs 'Get on with it' ~/.codex/sessions");
 }

@@ -85,3 +85,21 @@ fn an_installation_in_the_home_folder_is_granted() {
     assert_eq!(desk.passes("fs-agent run -- codex"), "ran\n");
     desk.judges("refused", "read", "--profile codex ~/tools/other");
 }
+
+#[test]
+fn codex_reads_only_this_projects_sessions() {
+    let desk = Desk::new(
+        r#"session() { f=~/.codex/sessions/2020/01/$1/rollout-2020-01-$1T$2.jsonl; mkdir -p ${f%/*}
+             echo "{\"payload\":{\"cwd\":\"$3\"}}" >$f; touch -d "$4" $f; }
+           session 01 own $PWD/web 2020-01-01; session 01 other $PWD-two 2020-01-01
+           session 02 other /src/a 2020-01-02; session 03 other /src/a now
+           fs-agent init --agent codex; fs-agent policy approve"#,
+    );
+    let sessions = "--profile codex ~/.codex/sessions/2020/01";
+    desk.judges("refused", "read", &format!("{sessions}/*/*other*"));
+    desk.judges(
+        "allowed",
+        "write",
+        &format!("{sessions}/{{01/*own*,03/rollout-2020-01-03Tnew.jsonl}}"),
+    );
+}

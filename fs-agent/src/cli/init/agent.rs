@@ -63,7 +63,7 @@ const CODEX: Preset = Preset {
         "{sessions,thread-writer-locks,log,installation_id}",
         "{auth.json,version.json,models_cache.json,session_index.jsonl,*.sqlite*}",
     ],
-    deny: &[("{history.jsonl,archived_sessions/*}", &[])],
+    deny: &[("{history.jsonl,archived_sessions/*,sessions/*/*/*/{codex-others}}", &[])],
 };
 
 const GEMINI: Preset = Preset {

@@ -1,9 +1,13 @@
 //! Chooses the profiles of a run, and fills in the names that agents give to a project.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use bstr::ByteSlice;
@@ -16,6 +20,8 @@ use crate::text::quoted;
 const CLAUDE_PROJECT: &[u8] = b"{claude-project}";
 /// The same for the Gemini CLI.
 const GEMINI_PROJECT: &[u8] = b"{gemini-project}";
+/// The names of the files that hold other projects' sessions, in Codex's folder of all sessions.
+const CODEX_OTHERS: &[u8] = b"{codex-others}";
 
 /// The name of the program that `command` starts, looking past `env NAME=VALUE`. `None` if that
 /// program is in `workspace`, where an earlier run could have put it.
@@ -40,7 +46,7 @@ pub(super) fn program_name<'a>(command: &'a [OsString], workspace: &Path) -> Opt
 }
 
 /// Adds the host rules of the profile `name`. `folders` are those that an agent may take for the
-/// project.
+/// project, the workspace first.
 pub(super) fn apply(
     policy: &mut Policy,
     name: &str,
@@ -74,6 +80,9 @@ fn filled(pattern: &Pattern, folders: &[PathBuf], user: &User) -> Vec<Pattern> {
         } else if let Some((before, after)) = text.split_once_str(GEMINI_PROJECT) {
             let parent = user.expand_home(before).unwrap_or_default();
             (before, after, folders.iter().filter_map(|it| gemini_name(it, &parent)).collect())
+        } else if let Some((before, after)) = text.split_once_str(CODEX_OTHERS) {
+            let parent = user.expand_home(&pattern.split_literal().0).unwrap_or_default();
+            (before, after, codex_others(&folders[0], &parent))
         } else {
             return vec![pattern.clone()];
         };
@@ -106,4 +115,41 @@ fn gemini_name(folder: &Path, parent: &Path) -> Option<String> {
         !parent.join(candidate).exists() || marker.is_file() && is_marked()
     };
     [name.clone()].into_iter().chain((1..1000).map(|n| format!("{name}-{n}"))).find(is_ours)
+}
+
+/// Globs for the sessions in `parent` that were not started in `workspace`. Codex keeps each in
+/// `YEAR/MONTH/DAY/rollout-DATE-AND-MORE`. One glob covers a past day that has none of ours.
+fn codex_others(workspace: &Path, parent: &Path) -> Vec<String> {
+    const DAY: usize = "rollout-2000-01-01".len();
+    let entries =
+        |folder: &PathBuf| folder.read_dir().into_iter().flatten().flatten().map(|it| it.path());
+    let files =
+        (0..4).fold(vec![parent.to_owned()], |paths, _| paths.iter().flat_map(entries).collect());
+    let (own, others): (Vec<_>, Vec<_>) = files
+        .iter()
+        .partition(|file| codex_folder(file).is_some_and(|it| it.starts_with(workspace)));
+    let name = |file: &Path| Some(file.file_name()?.to_str()?.to_owned());
+    let own_days: BTreeSet<_> =
+        own.iter().filter_map(|it| Some(name(it)?.get(..DAY)?.to_owned())).collect();
+    let glob = |file: &&PathBuf| {
+        let age =
+            file.metadata().and_then(|it| it.modified()).ok().and_then(|it| it.elapsed().ok());
+        let is_past = age.is_some_and(|age| age > Duration::from_hours(72));
+        let name = name(file)?;
+        let day = name.get(..DAY).filter(|day| is_past && !own_days.contains(*day));
+        Some(format!("{}*", Pattern::literal(day.unwrap_or(&name).as_bytes())))
+    };
+    others.iter().filter_map(glob).collect()
+}
+
+/// The folder in which a session of Codex was started, which it notes near the start of the file.
+fn codex_folder(session: &Path) -> Option<PathBuf> {
+    let mut start = Vec::new();
+    File::open(Some(session).filter(|it| it.is_file())?)
+        .ok()?
+        .take(8192)
+        .read_to_end(&mut start)
+        .ok()?;
+    let value = start.split_once_str("\"cwd\":")?.1;
+    serde_json::Deserializer::from_slice(value).into_iter().next()?.ok()
 }
