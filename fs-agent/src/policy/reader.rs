@@ -131,11 +131,27 @@ impl<'a> PolicyFile<'a> {
         } else {
             Reader::new(origin, Dialect::Sugar).parse(text, toml_with_rules)
         };
-        policy.map_err(|error| {
-            let marker = text.lines().position(|line| line.starts_with("<<<<<<<"));
-            marker.map_or(error, |index| fault((index + 1).try_into().ok(), Problem::Conflict))
-        })
+        policy.map_err(|error| with_likely_cause(error, text))
     }
+}
+
+/// A syntax error seldom names what a merge, or a paste from a web page, has left in `text`.
+fn with_likely_cause(mut error: PolicyError, text: &str) -> PolicyError {
+    if let Some(index) = text.lines().position(|line| line.starts_with("<<<<<<<")) {
+        error.at.line = (index + 1).try_into().ok();
+        error.problem = Problem::Conflict;
+    }
+    let line = error.at.line.and_then(|line| text.lines().nth((line as usize).checked_sub(1)?));
+    if let (Problem::Syntax { message, .. }, Some(line)) = (&mut error.problem, line) {
+        if line.trim_start_matches('\u{feff}').starts_with("```") {
+            message.push_str("; remove the lines with ``` around the policy");
+        } else if line.contains('\u{a0}') {
+            message.push_str("; the line has a no-break space, so retype its spaces");
+        } else if line.contains(['\u{2018}', '\u{2019}', '\u{201c}', '\u{201d}']) {
+            message.push_str("; the line has curly quotes, so retype them as straight ones");
+        }
+    }
+    error
 }
 
 /// Unlike JSON, TOML that is cut off in its first comments or after a table's name is still valid.

@@ -175,6 +175,27 @@ fn a_file_that_is_cut_off_before_its_first_list_ends_is_an_error() {
 }
 
 #[test]
+fn what_a_paste_or_a_merge_leaves_behind_is_named() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for (text, cause) in [
+        (
+            "```toml\ndeny = ['a']\n```",
+            "p:1: invalid TOML: key with no value, expected `=`; remove the lines",
+        ),
+        ("\ndeny =\u{a0}['a']", "no-break space"),
+        ("{\"deny\": [\u{201c}a\u{201d}]}", "curly quotes"),
+        (
+            "deny = [\n<<<<<<< HEAD\n'a',\n=======\n>>>>>>> b\n]",
+            "p:2: the file has a merge conflict",
+        ),
+    ] {
+        std::fs::write(&file, text).unwrap();
+        let message = Policy::from_named_file(file.path(), "p").unwrap_err().to_string();
+        assert!(message.contains(cause), "{message}");
+    }
+}
+
+#[test]
 fn editors_copies_follow_the_deny_rules_through_merges_and_sockets() {
     let mut policy = Policy::from_toml("deny = ['a']\ndeny_editor_copies = true", "p").unwrap();
     policy.merge(Policy::from_toml("\ndeny = ['./b/*.c']", "q").unwrap());

@@ -200,6 +200,13 @@ fn without_a_state_folder_the_file_is_read_only() {
 }
 
 #[test]
+fn a_file_size_limit_does_not_end_the_launch() {
+    let project = Project::new("");
+    let done = project.sh("agent init --print >fs-agent.toml; ulimit -f 1; run true");
+    assert!(done.status == 0 && done.error.contains("cannot keep a copy"), "{done:?}");
+}
+
+#[test]
 fn an_approval_of_the_first_release_still_counts() {
     let project = Project::new("echo diary >~/diary; mkdir -p ~/.local/state/fs-agent/approved/v1");
     let text = "deny = ['.env']\n[host]\nread = ['~/diary']";

@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -105,13 +106,18 @@ impl<'a> Approval<'a> {
             is_provisional,
         };
         let lines = [serde_json::to_string(&header)?, serde_json::to_string(&policy.sourced())?];
+        let lines = lines.join("\n") + "\n";
+        // A write past the caller's limit would end the process.
+        if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < lines.len() as u64) {
+            return Err(ErrorKind::FileTooLarge.into());
+        }
         let record = self.path()?;
         let folder = record.with_file_name("");
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
         let draft = record.with_extension(std::process::id().to_string());
         let write = || {
             let mut file = File::create(&draft)?;
-            file.write_all((lines.join("\n") + "\n").as_bytes())?;
+            file.write_all(lines.as_bytes())?;
             file.sync_all()?;
             fs::rename(&draft, record)
         };
