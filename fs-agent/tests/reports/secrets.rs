@@ -93,7 +93,9 @@ fn lint_says_what_a_new_policy_would_add() {
         "deny = ['.env', '*.tf*']\nprotect = ['.git']\nhost.read = ['~/.claude']",
     );
     let said = project.ask("policy lint").out;
-    for part in [" .pgpass ", " prek.toml ", "deny_editor_copies = true", "warning[agent-login]"] {
+    for part in
+        [" *.env ", " .pgpass ", " prek.toml ", "deny_editor_copies = true", "warning[agent-login]"]
+    {
         assert!(said.contains(part), "{part}: {said}");
     }
     assert!(!said.contains("*.tfstate") && !said.contains(".git/hooks"), "{said}");

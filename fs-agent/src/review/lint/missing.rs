@@ -80,11 +80,10 @@ impl Lint {
     }
 }
 
-/// Whether `rule` takes `right` from the shortest path that it covers, which has it under `whole`.
+/// Whether `rule` takes `right` from some path that has it under `whole`.
 fn takes_more(rule: &Rule, right: Rights, whole: &Automaton) -> Result<bool, CompileError> {
     let own = Automaton::new(&Rulebook { layers: Vec::new(), bars: vec![Bar::of(rule, right)] })?;
-    let example = own.witness(&own, |rights, _| !rights.contains(right))?;
-    Ok(example.is_some_and(|path| whole.rights_of(&path).contains(right)))
+    Ok(own.witness(whole, |own, whole| !own.contains(right) && whole.contains(right))?.is_some())
 }
 
 fn as_in_toml(rule: &Rule) -> String {

@@ -158,14 +158,13 @@ impl Lint {
 
 impl fmt::Display for Lint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Rules for secrets' usual names and for git's files mostly wait for those to come, and
+        // Rules for secrets' usual names and for tools' settings mostly wait for those to come, and
         // would bury the rest.
         let is_waiting = |finding: &&Finding| {
+            let is_usual = |rule: &String| rule.starts_with("**/") || rule.starts_with(".git/");
             finding.code == "unmatched"
-                && finding
-                    .rule
-                    .as_ref()
-                    .is_some_and(|r| r.starts_with("**/") || r.starts_with(".git/"))
+                && (finding.rule.as_ref().is_some_and(is_usual)
+                    || finding.message.starts_with(List::Protect.word()))
         };
         let (waiting, others): (Vec<_>, Vec<_>) = self.findings.iter().partition(is_waiting);
         for Finding { severity, code, source, message, .. } in others {
