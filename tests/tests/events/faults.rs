@@ -102,11 +102,18 @@ fn while_the_log_is_made() {
 }
 
 #[test]
-fn while_events_are_added() {
+fn while_events_are_added_and_moved_to_the_main_file() {
     if !is_child() {
         let template = tempfile::tempdir().unwrap();
-        assert!(store(&start(&config(template.path())), refusals("earlier", 60)));
-        inject(template.path(), None, holds_the_rules(60));
+        let (config, mut earlier) = (config(template.path()), 0);
+        let pipeline = start(&config);
+        // At this size, the child's first commit also copies the write-ahead file's pages over.
+        while beside(&config, "-wal").metadata().unwrap().len() < 4 << 20 {
+            assert!(store(&pipeline, refusals("earlier", 1)));
+            earlier += 1;
+        }
+        drop(pipeline);
+        inject(template.path(), None, holds_the_rules(earlier));
     }
 }
 

@@ -14,7 +14,9 @@ fn sending(changes: Changes, journal: &Journal, folder: &Path) -> Config {
 
 /// Stores `events` as if a while ago, so that their changes are due.
 pub fn store_earlier(config: &Config, events: &[Event]) {
-    assert!(store(&start(&Config { journal: None, ..config.clone() }), events.to_vec()));
+    let pipeline = start(&Config { journal: None, ..config.clone() });
+    assert!(events.chunks(5000).all(|batch| store(&pipeline, batch.to_vec())));
+    drop(pipeline);
     run_sql(config, "UPDATE outbox SET stored_at = stored_at - 10");
 }
 
