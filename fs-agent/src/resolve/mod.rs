@@ -115,7 +115,13 @@ pub trait Caller {
     /// Told just before a file that exists is opened for them.
     fn will_open(&self, _file: &Found) {}
 
-    /// Told just before a step that waits for another process, such as opening a FIFO.
+    /// Whether they would wait for a FIFO's other end themselves. If so, an open that would wait
+    /// gives them an `O_PATH` descriptor.
+    fn takes_over_fifo(&self) -> bool {
+        false
+    }
+
+    /// Told just before a step that waits for another process.
     fn will_wait(&self) {}
 }
 

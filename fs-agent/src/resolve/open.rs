@@ -81,10 +81,12 @@ impl<'a> Proxy<'a> {
             if !is_plain && self.caller.manner() == Manner::OpensFiles {
                 return Err(Errno::NXIO);
             }
-            if file.status.file_type.is_fifo() && !flags.contains(OFlags::NONBLOCK) {
-                self.caller.will_wait();
-            }
             self.caller.will_open(file);
+            let is_named_fifo = file.status.file_type.is_fifo() && file.name.path().is_some();
+            let waits = is_named_fifo && !flags.intersects(OFlags::NONBLOCK | OFlags::RDWR);
+            if waits && self.caller.takes_over_fifo() {
+                return rustix::io::fcntl_dupfd_cloexec(file, 0);
+            }
             let terminal = self.terminal_behind(file)?;
             self.resolver.reopen(terminal.as_ref().map_or(file.as_fd(), AsFd::as_fd), flags)
         })

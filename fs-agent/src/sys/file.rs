@@ -71,3 +71,12 @@ pub(crate) fn fanotify_mark(group: BorrowedFd, flags: u32, mask: u64, path: &CSt
     // SAFETY: the kernel only reads the path.
     check(unsafe { libc::fanotify_mark(group, flags, mask, here, path.as_ptr()) }).map(drop)
 }
+
+/// Takes a read lock on one byte. It belongs to the open file, and so to every copy of `file`.
+pub(crate) fn lock_byte(file: BorrowedFd, offset: i64) -> Result<()> {
+    // SAFETY: zeros are a read lock counted from the start, and the kernel only reads the structure.
+    unsafe {
+        let lock = libc::flock { l_start: offset, l_len: 1, ..std::mem::zeroed() };
+        check(libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &raw const lock)).map(drop)
+    }
+}

@@ -13,6 +13,7 @@ pub(crate) mod process;
 pub(crate) mod seccomp;
 pub(crate) mod signal;
 pub(crate) mod socket;
+pub(crate) mod trace;
 pub(crate) mod umask;
 
 /// Turns a C library call's -1 into its error.

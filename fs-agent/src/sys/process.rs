@@ -132,6 +132,14 @@ pub(crate) fn lock_limit(of: Pid, new: Option<u64>) -> Result<u64> {
     Ok(old.rlim_max)
 }
 
+/// Another process's soft limit, which rustix cannot read without setting it.
+pub(crate) fn soft_limit(of: Pid, resource: rustix::process::Resource) -> Result<u64> {
+    let mut old = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `old` may be written.
+    check(unsafe { libc::prlimit(of.as_raw_pid(), resource as _, ptr::null(), &raw mut old) })?;
+    Ok(old.rlim_cur)
+}
+
 /// The `prctl` option by which a run reaches its broker. The kernel has no such option.
 pub(crate) const BROKER_OPTION: u32 = u32::from_be_bytes(*b"FSAG");
 

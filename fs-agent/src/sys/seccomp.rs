@@ -80,6 +80,8 @@ pub(crate) enum Reply {
     File { file: OwnedFd, close_on_exec: bool },
     /// The kernel carries it out, reading the caller's memory afresh.
     Continue,
+    /// It goes on waiting, for another thread's answer.
+    Later,
 }
 
 /// The answering end of a filter.
@@ -109,11 +111,14 @@ impl Listener {
         let mut response = libc::seccomp_notif_resp { id, val: 0, error: 0, flags: 0 };
         match reply {
             Ok(Reply::Value(value)) => response.val = value,
+            Ok(Reply::Later) => return,
             Ok(Reply::Continue) => response.flags = 1,
-            Ok(Reply::File { file, close_on_exec }) => match self.give(id, &file, close_on_exec) {
-                Ok(()) => return,
-                Err(error) => response.error = -error.raw_os_error(),
-            },
+            Ok(Reply::File { file, close_on_exec }) => {
+                match self.give(id, &file, None, close_on_exec) {
+                    Ok(()) => return,
+                    Err(error) => response.error = -error.raw_os_error(),
+                }
+            }
             Err(error) => response.error = -error.raw_os_error(),
         }
         // SAFETY: the request reads a `seccomp_notif_resp`.
@@ -123,14 +128,22 @@ impl Listener {
         let _ = rustix::io::retry_on_intr(|| check(send()));
     }
 
-    /// Installs the descriptor and returns it to the caller in one step.
-    fn give(&self, id: u64, file: &OwnedFd, close_on_exec: bool) -> Result<()> {
+    /// Gives the caller a descriptor for `file`. It replaces the one numbered `at`; without that, a
+    /// free number is taken and returned to the caller in the same step.
+    pub(crate) fn give(
+        &self,
+        id: u64,
+        file: &OwnedFd,
+        at: Option<u32>,
+        close_on_exec: bool,
+    ) -> Result<()> {
+        const SET_NUMBER: u32 = 1;
         const SEND: u32 = 2;
         let request = libc::seccomp_notif_addfd {
             id,
-            flags: SEND,
+            flags: if at.is_some() { SET_NUMBER } else { SEND },
             srcfd: file.as_raw_fd().cast_unsigned(),
-            newfd: 0,
+            newfd: at.unwrap_or(0),
             newfd_flags: if close_on_exec { libc::O_CLOEXEC.cast_unsigned() } else { 0 },
         };
         // SAFETY: the request reads a `seccomp_notif_addfd`.

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixListener;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Stdio};
 
 use fs_tests::{Project, agent};
@@ -87,4 +87,31 @@ for step, *paths in [
     assert_eq!(lines.collect::<Vec<_>>(), [closed, closed, closed, closed, stays, "done"]);
     assert!(child.wait().unwrap().success());
     assert!(project.beside("run/agent.sock").exists() && !project.beside("alias").exists());
+}
+
+#[test]
+fn a_command_can_signal_an_earlier_ones_server_but_no_broker_launcher_or_outsider() {
+    let (project, other) = (Project::with(&[]), Project::with(&[]));
+    let start = |project: &Project| {
+        let words = ["setsid", "sh", "-c", "echo $$; exec cat"];
+        let mut command = launcher(project, "landlock-launcher", Some(POLICY), &words);
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let line = BufReader::new(child.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+        (child, line.parse::<i64>().unwrap())
+    };
+    let mut servers = [start(&project), start(&project), start(&other)];
+    let [first, second, foreign] = [0, 1, 2].map(|index| servers[index].1);
+    let (broker, outsider) = (crate::parent_of(first), std::process::id());
+    let script = format!(
+        "for it in {broker} {} {foreign} {outsider}; do kill -CONT $it && exit 1; done
+        for it in {broker} {first}; do cat /proc/$it/environ && exit 2; done
+        kill -0 {first} && kill {first} && kill -USR1 -{second}",
+        crate::parent_of(broker)
+    );
+    let words = ["sh", "-c", &script];
+    let (status, _, stderr) =
+        results(&mut launcher(&project, "landlock-launcher", Some(POLICY), &words));
+    assert_eq!(status, Some(0), "{stderr}");
+    let signals = servers.each_mut().map(|(child, _)| child.wait().unwrap().signal());
+    assert_eq!(signals, [Some(libc::SIGTERM), Some(libc::SIGUSR1), None]);
 }

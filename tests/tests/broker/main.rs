@@ -3,7 +3,9 @@
 mod behaviour;
 mod death;
 mod drop_in;
+mod execs;
 mod launcher;
+mod limits;
 mod nested;
 mod only;
 mod races;

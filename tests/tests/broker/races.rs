@@ -1,9 +1,12 @@
 //! There is no gap between a check and its use.
 
+use std::io::Write;
+use std::os::unix::net::UnixListener;
+
 use fs_tests::{Project, Snapshot};
 use serde_json::json;
 
-use crate::{compile, output};
+use crate::{compile, output, under};
 
 const RACE: &str = include_str!("programs/race.c");
 
@@ -34,4 +37,27 @@ fn another_run_cannot_slip_a_folder_into_the_rename_of_a_file() {
     let printed = String::from_utf8(printed.unwrap().stdout).unwrap();
     assert!(printed.starts_with("0 leaks"), "{printed}");
     assert!(!project.path("out/prod.yaml").exists());
+}
+
+/// The drop-in launcher has no help from Landlock here, on any ABI.
+#[test]
+fn without_pidfd_getfd_no_race_reaches_a_denied_socket_or_watches_a_denied_folder() {
+    let project = Project::with(&["open/", "shut/"]);
+    for folder in ["open", "shut"] {
+        let listener = UnixListener::bind(project.path(format!("{folder}/socket"))).unwrap();
+        std::thread::spawn(move || {
+            for mut client in listener.incoming().flatten() {
+                client.write_all(folder.as_bytes()).ok();
+            }
+        });
+    }
+    let race = compile(&project, "race", include_str!("programs/socket-race.c"));
+    let unlent = compile(&project, "unlent", include_str!("programs/unlent.c"));
+    let launcher = project.beside("landlock-launcher");
+    std::os::unix::fs::symlink(fs_tests::agent(), &launcher).unwrap();
+    let mut command = std::process::Command::new(launcher);
+    command.arg(race).current_dir(project.root()).env("TEMPORALITY_FS_ROOT", project.root());
+    let printed =
+        output(under(&unlent, command.env("TEMPORALITY_FS_POLICY", r#"{"deny": ["shut/**"]}"#)));
+    assert!(printed.starts_with("0 leaks"), "{printed}");
 }

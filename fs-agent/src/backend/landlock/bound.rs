@@ -89,7 +89,7 @@ impl Sockets {
         Ok(bindings.map(|(_, (_, marks))| caller.layer.shared_depth(marks)).min().unwrap_or(0))
     }
 
-    /// Keeps the broker's copy of a new socket until it is bound or connected.
+    /// Keeps the broker's copy of a new datagram socket until it is bound or connected.
     pub(super) fn keep(&self, socket: OwnedFd) -> Result<()> {
         let mut kept = lock(&self.kept);
         kept.push_front((Status::of(&socket)?.identity, socket));

@@ -13,16 +13,21 @@ use rustix::io::Errno;
 use rustix::process::{self, Pid, WaitOptions};
 
 use super::bound::Sockets;
+use super::execs::Execs;
+use super::fifos::Fifos;
 use super::handover::Handovers;
+use super::inotify::Instances;
 use super::journal::Forwarding;
 use super::kernel::Kernel;
 use super::launcher::{Cue, News};
 use super::layers::Layers;
 use super::procfs::Procfs;
 use super::start::{Start, Started};
+use super::tracer::Tracer;
+use super::unconnected::Unconnected;
 use super::{NoRun, Run, pool};
 use crate::confinement::Confinement;
-use crate::launch::FAILED;
+use crate::launch::{FAILED, Relay};
 use crate::resolve::Resolver;
 use crate::sys;
 use crate::sys::seccomp::Listener;
@@ -44,8 +49,13 @@ pub(super) struct Broker {
     pub(super) resolver: Resolver,
     pub(super) layers: Layers,
     pub(super) sockets: Sockets,
+    pub(super) unconnected: Unconnected,
+    pub(super) inotify: Instances,
+    pub(super) fifos: Fifos,
     pub(super) pool: pool::Pool,
     pub(super) handovers: Handovers,
+    pub(super) execs: Execs,
+    pub(super) tracer: &'static Tracer,
     pub(super) has_seen_chroot: AtomicBool,
 }
 
@@ -73,21 +83,14 @@ pub(super) fn main(
     }
 }
 
-fn supervise(&Started { broker, command, relay }: &Started, launcher: &UnixStream) -> u8 {
+fn supervise(started: &Started, launcher: &UnixStream) -> u8 {
+    let &Started { broker, command, relay, mut change } = started;
     let (mut command, mut launcher) = (Some(command), Some(launcher));
-    let (mut flushed, mut patience) = (Instant::now(), SHORT_COMMAND);
+    let start = Instant::now();
+    let (mut flushed, mut patience) = (start, change.map_or(SHORT_COMMAND, |_| Duration::ZERO));
     loop {
-        let watched = [Some(relay.signals().as_fd()), launcher.map(AsFd::as_fd)];
-        let watched = watched.into_iter().flatten();
-        let mut ready: Vec<_> =
-            watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        let _ = poll(&mut ready, Timespec::try_from(patience).ok().as_ref());
-        let is_ready = |index: usize| ready.get(index).is_some_and(|it| !it.revents().is_empty());
-        if is_ready(0) {
-            // Whatever it is, it only prompts the look at the children below.
-            let _ = relay.signals().next();
-        }
-        if let Some(mut channel) = launcher.filter(|_| is_ready(1)) {
+        let [_, _, has_message] = wait_for_work(relay, broker.tracer, launcher, Some(patience));
+        if let Some(mut channel) = launcher.filter(|_| has_message) {
             let mut signal = [0; 4];
             if channel.read_exact(&mut signal).is_err() {
                 // The launcher was killed, which is the one signal that it cannot pass on.
@@ -95,42 +98,68 @@ fn supervise(&Started { broker, command, relay }: &Started, launcher: &UnixStrea
             }
             let _ = command.map(|command| sys::signal::send(command, i32::from_ne_bytes(signal)));
         }
-        let (change, lingers) = reap(command);
+        let lingers = reap(broker, |child, status| {
+            change = Some(status).filter(|_| Some(child) == command).or(change);
+        });
+        broker.tracer.serve(|| Some(broker));
         if !lingers || flushed.elapsed() >= FLUSH_EVERY {
             broker.layers.flush();
             flushed = Instant::now();
         }
-        let has_ended = change.is_some_and(|status| !status.stopped());
+        let has_ended = change.is_some_and(|status| !libc::WIFSTOPPED(status));
         if has_ended {
             broker.layers.flush();
         }
         let step = if has_ended { Forwarding::Finish } else { Forwarding::Continue };
         let lingers = broker.layers.root().journal().forward(step) || lingers;
-        if let Some(status) = change {
-            if !status.stopped() {
+        if let Some(status) = change.take() {
+            if has_ended {
                 command = None;
                 take_leave(broker, lingers);
             }
-            launcher.inspect(|to| News { wait_status: status.as_raw(), lingers }.send(to));
+            launcher.inspect(|to| News { wait_status: status, lingers }.send(to));
         }
         if !lingers {
             return 0;
         }
-        broker.layers.root().wards[0].confinement().outside();
-        patience = FLUSH_EVERY;
+        patience = SHORT_COMMAND.checked_sub(start.elapsed()).unwrap_or_else(|| {
+            broker.layers.root().wards[0].confinement().outside();
+            FLUSH_EVERY
+        });
     }
 }
 
-/// Collects every child that has ended. Returns the command's latest change, and whether any child
-/// is left.
-fn reap(command: Option<Pid>) -> (Option<process::WaitStatus>, bool) {
-    let mut change = None;
+/// Waits for a signal, a request to the tracer or a message from the launcher, and says which came.
+pub(super) fn wait_for_work(
+    relay: &Relay,
+    tracer: &Tracer,
+    launcher: Option<&UnixStream>,
+    timeout: Option<Duration>,
+) -> [bool; 3] {
+    let watched = [relay.signals().as_fd(), tracer.as_fd()].into_iter();
+    let watched = watched.chain(launcher.map(AsFd::as_fd));
+    let mut ready: Vec<_> = watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+    let _ = poll(&mut ready, timeout.and_then(|it| Timespec::try_from(it).ok()).as_ref());
+    let came = [0, 1, 2].map(|index| ready.get(index).is_some_and(|it| !it.revents().is_empty()));
+    if came[0] {
+        // Whatever it is, it only prompts a look at the children.
+        let _ = relay.signals().next();
+    }
+    came
+}
+
+/// Gives `changed` each child that has stopped or ended, with its wait status. Returns whether any
+/// child is left.
+pub(super) fn reap(broker: &Arc<Broker>, mut changed: impl FnMut(Pid, i32)) -> bool {
     loop {
         match process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED | EVERY_CHILD) {
-            Ok(Some((child, status))) if Some(child) == command => change = Some(status),
-            Ok(Some(_)) => {}
-            Ok(None) => return (change, true),
-            Err(error) => return (change, error != Errno::CHILD),
+            Ok(Some((child, status))) => {
+                if let Some(status) = broker.tracer.take(broker, child, status.as_raw()) {
+                    changed(child, status);
+                }
+            }
+            Ok(None) => return true,
+            Err(error) => return error != Errno::CHILD,
         }
     }
 }

@@ -13,11 +13,12 @@ use rustix::io::{Errno, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::broker::Broker;
+use super::calls::memory;
 use super::layers::Layer;
 use super::procfs::{Profile, Stat};
 use super::table;
 use crate::observation::{Attempt, Observation};
-use crate::resolve::{Caller, Found, Location, Proxy, Ward};
+use crate::resolve::{Caller, Found, Identity, Location, Proxy, Ward};
 use crate::sys::seccomp::{Notice, Reply};
 
 /// `PIDFD_THREAD`, from Linux 6.9.
@@ -81,31 +82,56 @@ pub(super) struct Call<'a> {
     pub(super) broker: &'a Arc<Broker>,
     pub(super) layer: Arc<Layer>,
     pub(super) thread: Pid,
-    id: u64,
+    pub(super) id: u64,
     operation: Operation,
     profile: OnceCell<Result<Profile>>,
     /// Set when the kernel has refused the broker a look at the caller.
     is_sealed: Cell<bool>,
+    /// Set when the file that is opened shows a process's memory.
+    pub(super) opened_memory: Cell<Option<memory::Entry>>,
+    /// Set when that file is a FIFO, with whether the open is still to be made.
+    pub(super) opened_fifo: Cell<Option<(Identity, bool)>>,
 }
 
 impl<'a> Call<'a> {
     /// Works out the answer to `notice`.
     pub(super) fn answer(broker: &'a Arc<Broker>, notice: &Notice) -> Outcome {
         let served = table::find(notice.number).ok_or(Errno::NOSYS)?;
-        let call = Self {
-            broker,
-            layer: broker.layers.of(notice.thread).ok_or(Errno::ACCESS)?,
-            thread: notice.thread,
-            id: notice.id,
-            operation: served.operation,
-            profile: OnceCell::new(),
-            is_sealed: Cell::new(false),
-        };
+        broker.tracer.before_call(notice.thread);
+        broker.execs.before_call(broker, notice.thread);
+        let layer = broker.layers.of(notice.thread).ok_or(Errno::ACCESS)?;
+        let call = Self::new(broker, layer, notice.thread, notice.id, served.operation);
         match (served.handler)(&call, notice.arguments.map(Arg)) {
             Err(_) if call.is_sealed.get() => {
                 Err(call.proxy().refuse(call.operation, Reason::Unreadable))
             }
             outcome => outcome,
+        }
+    }
+
+    /// For judging what `thread` has loaded. No call waits, so nothing can be done for it.
+    pub(super) fn after_exec(broker: &'a Arc<Broker>, layer: Arc<Layer>, thread: Pid) -> Self {
+        Self::new(broker, layer, thread, 0, Operation::Execute)
+    }
+
+    fn new(
+        broker: &'a Arc<Broker>,
+        layer: Arc<Layer>,
+        thread: Pid,
+        id: u64,
+        operation: Operation,
+    ) -> Self {
+        let (profile, is_sealed, opened_memory, opened_fifo) = Default::default();
+        Self {
+            broker,
+            layer,
+            thread,
+            id,
+            operation,
+            profile,
+            is_sealed,
+            opened_memory,
+            opened_fifo,
         }
     }
 
@@ -117,6 +143,20 @@ impl<'a> Call<'a> {
     /// For acting, once every argument has been read: makes sure that they were the caller's.
     pub(super) fn confirmed(&self) -> Result<Proxy<'_>> {
         if self.broker.listener.is_waiting(self.id) { Ok(self.proxy()) } else { Err(Errno::SRCH) }
+    }
+
+    /// Sends the caller a signal, as the kernel does along with `error`.
+    pub(super) fn fail_with_signal(&self, error: Errno, signal: i32) -> Errno {
+        let send =
+            |it: &Profile| crate::sys::signal::send_to_thread(it.process, self.thread, signal);
+        if self.profile().and_then(send).is_ok() {
+            // Older kernels discard an answer that comes while the signal is waking the caller.
+            let is_awake = || self.broker.procfs.stat(self.thread).is_ok_and(|it| it.state == b'R');
+            for _ in (0..1000).take_while(|_| is_awake()) {
+                std::thread::sleep(std::time::Duration::from_micros(100));
+            }
+        }
+        error
     }
 
     pub(super) fn refuse_escape(&self) -> Errno {
@@ -286,7 +326,15 @@ impl Caller for Call<'_> {
     }
 
     fn will_open(&self, file: &Found) {
+        self.opened_memory.set(memory::Entry::of(file));
+        self.opened_fifo
+            .set(file.status().file_type.is_fifo().then(|| (file.status().identity, false)));
         self.broker.handovers.before_opening(file.status().identity);
+    }
+
+    fn takes_over_fifo(&self) -> bool {
+        self.opened_fifo.update(|fifo| fifo.map(|(identity, _)| (identity, true)));
+        true
     }
 
     fn will_wait(&self) {

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::process::Pid;
+use rustix::process::{Pid, Resource, getrlimit};
 
 use super::broker::Broker;
 use super::call::{Call, Outcome};
@@ -25,10 +25,10 @@ use crate::sys::signal;
 
 /// How often a call that takes long is looked at.
 const TICK: Duration = Duration::from_millis(5);
+/// How many ticks a call may take before another thread joins, if threads are scarce.
+const SCARCE_TICKS: u32 = 200;
 /// How many calls a thread answers between looks at the queue.
 const CALLS_PER_LOOK: u32 = 16;
-/// Makes the kernel run the caller's signal handler, then restart the call or give `EINTR`.
-const ERESTARTSYS: Errno = Errno::from_raw_os_error(512);
 
 #[derive(Debug, Default)]
 pub(super) struct Pool {
@@ -92,10 +92,11 @@ pub(super) fn work(broker: &Arc<Broker>) {
         };
         pool.receiving.fetch_sub(1, Ordering::SeqCst);
         broker.handovers.before(&notice);
-        let hands_over = answer(broker, &notice, desk.serve(broker, &notice));
+        let hands_over = answer(broker, notice.id, notice.thread, desk.serve(broker, &notice));
         answered = answered.wrapping_add(1);
         let is_behind = answered.is_multiple_of(CALLS_PER_LOOK)
             && pool.has_idle_processor()
+            && !are_threads_scarce()
             && readiness(broker).contains(PollFlags::IN);
         if is_behind {
             recruit(broker);
@@ -109,13 +110,13 @@ pub(super) fn work(broker: &Arc<Broker>) {
 }
 
 /// Returns whether the answer was a file.
-fn answer(broker: &Broker, notice: &Notice, outcome: Outcome) -> bool {
+pub(super) fn answer(broker: &Broker, call: u64, caller: Pid, outcome: Outcome) -> bool {
     let Ok(Reply::File { file, .. }) = &outcome else {
-        broker.listener.answer(notice.id, outcome);
+        broker.listener.answer(call, outcome);
         return false;
     };
     let status = Status::of(file).ok();
-    broker.handovers.during(notice.thread, status, || broker.listener.answer(notice.id, outcome));
+    broker.handovers.during(caller, status, || broker.listener.answer(call, outcome));
     true
 }
 
@@ -147,9 +148,7 @@ impl Desk {
     fn serve(&self, broker: &Arc<Broker>, notice: &Notice) -> Outcome {
         let Notice { id, thread: caller, .. } = *notice;
         *lock(&self.job) = Some(Job { id, caller, ticks: 0, signalled: 0, interrupted: false });
-        if let Some(watchman) = broker.pool.watchman.get() {
-            watchman.unpark();
-        }
+        wake_watchman(broker);
         // A panic must not leave the caller waiting for ever.
         let answer = std::panic::AssertUnwindSafe(|| Call::answer(broker, notice));
         let outcome = std::panic::catch_unwind(answer).unwrap_or(Err(Errno::ACCESS));
@@ -158,7 +157,9 @@ impl Desk {
         }
         // Takes any interrupt that is still pending. It would spoil the handing over of a file.
         thread::yield_now();
-        outcome.map_err(|error| if error == Errno::INTR { ERESTARTSYS } else { error })
+        outcome.map_err(|error| {
+            if error == Errno::INTR { broker.tracer.interrupted(caller) } else { error }
+        })
     }
 
     /// Looks at the current job, if there is one, and returns whether there is.
@@ -169,14 +170,35 @@ impl Desk {
         if job.ticks == 1 {
             return true;
         }
-        recruit(broker);
-        // A caller sleeps in state `S`. A signal cannot end the wait, but moves it to state `D`.
-        let has_signal = broker.procfs.stat(job.caller).is_ok_and(|stat| stat.state == b'D');
-        job.signalled = if has_signal { job.signalled.saturating_add(1) } else { 0 };
-        if job.signalled > 1 || !broker.listener.is_waiting(job.id) {
+        if job.ticks > SCARCE_TICKS || !are_threads_scarce() {
+            recruit(broker);
+        }
+        if is_signalled(broker, job.caller, &mut job.signalled)
+            || !broker.listener.is_waiting(job.id)
+        {
             job.interrupted |= signal::interrupt(self.thread).is_ok();
         }
         true
+    }
+}
+
+/// Each of the broker's threads counts against the run's limit on processes.
+fn are_threads_scarce() -> bool {
+    static IS_LOW: OnceLock<bool> = OnceLock::new();
+    *IS_LOW.get_or_init(|| getrlimit(Resource::Nproc).current.is_some_and(|limit| limit < 64))
+}
+
+/// Whether a signal waits for `caller`. `count` keeps at how many looks in a row it seemed so.
+pub(super) fn is_signalled(broker: &Broker, caller: Pid, count: &mut u32) -> bool {
+    // A caller sleeps in state `S`. A signal cannot end the wait, but moves it to state `D`.
+    let has_signal = broker.procfs.stat(caller).is_ok_and(|stat| stat.state == b'D');
+    *count = if has_signal { count.saturating_add(1) } else { 0 };
+    *count > 1
+}
+
+pub(super) fn wake_watchman(broker: &Broker) {
+    if let Some(watchman) = broker.pool.watchman.get() {
+        watchman.unpark();
     }
 }
 
@@ -187,7 +209,8 @@ pub(super) fn watch(broker: &Arc<Broker>) -> ! {
         loop {
             thread::sleep(TICK);
             let desks = lock(&broker.pool.desks).clone();
-            if desks.iter().filter(|desk| desk.inspect(broker)).count() == 0 {
+            let busy = desks.iter().filter(|desk| desk.inspect(broker)).count();
+            if !broker.fifos.look(broker, None) && busy == 0 {
                 break;
             }
         }

@@ -29,6 +29,7 @@ pub(super) struct Profile {
     pub(super) program: BString,
     pub(super) umask: Mode,
     pub(super) process: Pid,
+    pub(super) tracer: Option<Pid>,
     /// Whether it is in a pid namespace below the broker's, and numbers processes differently.
     pub(super) is_renumbered: bool,
 }
@@ -41,6 +42,8 @@ pub(super) struct Stat {
     pub(super) group: i32,
     /// The device number of its controlling terminal, or 0.
     pub(super) terminal: u64,
+    /// How long it has run its own code, in clock ticks.
+    pub(super) user_ticks: u64,
 }
 
 impl Procfs {
@@ -87,6 +90,11 @@ impl Procfs {
         rustix::fs::openat(&self.root, format!("{thread}/{link}"), flags, Mode::empty())
     }
 
+    /// The text of such a link.
+    pub(super) fn link(&self, thread: Pid, link: Arguments) -> Result<Vec<u8>> {
+        Ok(rustix::fs::readlinkat(&self.root, format!("{thread}/{link}"), [])?.into_bytes())
+    }
+
     /// Whether a descriptor is open for reading and for writing. An `O_PATH` one is for neither.
     pub(super) fn access(&self, thread: Pid, fd: i32) -> Result<(bool, bool)> {
         let link = format!("{thread}/fd/{fd}");
@@ -111,6 +119,7 @@ impl Procfs {
             program: bstr::join("\\", name).into(),
             umask: Mode::from_raw_mode(octal(field(&status, "Umask")?)?),
             process: Pid::from_raw(parse(field(&status, "Tgid")?)?).ok_or(Errno::SRCH)?,
+            tracer: Pid::from_raw(parse(field(&status, "TracerPid")?)?),
             is_renumbered: field(&status, "NSpid").is_ok_and(|ids| ids.contains(&b'\t')),
         })
     }
@@ -119,8 +128,8 @@ impl Procfs {
         let stat = self.read(thread, format_args!("stat"))?;
         // The name comes first, and may hold anything.
         let (_, rest) = stat.rsplit_once_str(") ").ok_or(Errno::SRCH)?;
-        let [state, parent, group, _, terminal] =
-            rest.split_str(" ").take(5).collect::<Vec<_>>()[..]
+        let [state, parent, group, _, terminal, .., user_ticks] =
+            rest.split_str(" ").take(12).collect::<Vec<_>>()[..]
         else {
             return Err(Errno::SRCH);
         };
@@ -129,6 +138,7 @@ impl Procfs {
             parent: Pid::from_raw(parse(parent)?),
             group: parse(group)?,
             terminal: parse::<i32>(terminal)?.cast_unsigned().into(),
+            user_ticks: parse(user_ticks)?,
         })
     }
 
@@ -153,10 +163,14 @@ impl Procfs {
     }
 
     pub(super) fn descends_from(&self, process: Pid, ancestor: Pid) -> Result<bool> {
+        self.has_ancestor(process, |it| it == ancestor)
+    }
+
+    pub(super) fn has_ancestor(&self, process: Pid, is_it: impl Fn(Pid) -> bool) -> Result<bool> {
         let mut at = process;
         for _ in 0..ANCESTORS_MAX {
             at = match self.stat(at).map(|stat| stat.parent) {
-                Ok(Some(parent)) if parent == ancestor => return Ok(true),
+                Ok(Some(parent)) if is_it(parent) => return Ok(true),
                 Ok(Some(parent)) => parent,
                 Err(_) if at == process => return Err(Errno::SRCH),
                 // A parent has just ended, and its children have a new one.
@@ -175,6 +189,19 @@ impl Procfs {
         let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
         let folder = rustix::fs::openat(&self.root, format!("{thread}/fd"), flags, Mode::empty())?;
         Ok(numbers(Dir::new(folder)?).collect())
+    }
+
+    /// The first `most` bytes, or more, of an entry that may come in pieces.
+    pub(super) fn read_start(&self, thread: Pid, entry: &str, most: usize) -> Result<Vec<u8>> {
+        let path = format!("{thread}/{entry}");
+        let file = rustix::fs::openat(&self.root, path, OFlags::CLOEXEC, Mode::empty())?;
+        let mut text = Vec::new();
+        loop {
+            text.reserve(4096);
+            if rustix::io::read(&file, spare_capacity(&mut text))? == 0 || text.len() >= most {
+                return Ok(text);
+            }
+        }
     }
 
     pub(super) fn read(&self, thread: Pid, entry: Arguments) -> Result<Vec<u8>> {

@@ -13,11 +13,16 @@ use rustix::process::{self, DumpableBehavior, Pid, Resource, Rlimit, WaitOptions
 
 use super::bound::Sockets;
 use super::broker::Broker;
+use super::execs::Execs;
+use super::fifos::Fifos;
 use super::handover::Handovers;
+use super::inotify::Instances;
 use super::journal::{Journal, Sink};
 use super::kernel::Kernel;
 use super::layers::Layers;
 use super::procfs::Procfs;
+use super::tracer::Tracer;
+use super::unconnected::Unconnected;
 use super::wall::{self, Wall};
 use super::{LandlockError, Run, at, filter, lock, pool, table};
 use crate::confinement::Confinement;
@@ -29,6 +34,7 @@ use crate::sys::seccomp::{Courier, Listener};
 /// What the threads and the forked command wait for. `None` says that there is no run after all.
 pub(super) struct Stage {
     courier: Courier,
+    pub(super) tracer: Tracer,
     confinement: OnceLock<Option<Arc<Confinement>>>,
     orders: OnceLock<Option<Orders>>,
     ready: OnceLock<Option<(Wall, Arc<Broker>)>>,
@@ -59,6 +65,7 @@ impl Stage {
     pub(super) fn new(known: Option<Arc<Confinement>>) -> Result<&'static Self, LandlockError> {
         Ok(Box::leak(Box::new(Self {
             courier: Courier::new().map_err(at("make a pipe"))?,
+            tracer: Tracer::new().map_err(at("set up the tracer"))?,
             confinement: known.map_or_else(OnceLock::new, |known| Some(known).into()),
             orders: OnceLock::new(),
             ready: OnceLock::new(),
@@ -77,6 +84,10 @@ impl Stage {
 
     pub(super) fn broker(&self) -> Result<&Arc<Broker>, LandlockError> {
         given(&self.ready).map(|(_, broker)| broker)
+    }
+
+    pub(super) fn broker_if_ready(&self) -> Option<&Arc<Broker>> {
+        self.ready.get()?.as_ref().map(|(_, broker)| broker)
     }
 
     /// The parent thread's part. The command is tied to this thread, which must therefore never end.
@@ -126,10 +137,10 @@ impl Stage {
     }
 
     /// The server thread's part.
-    fn serve(&self, kernel: Kernel, runs: &Receiver<Run>) -> ! {
+    fn serve(&'static self, kernel: Kernel, runs: &Receiver<Run>) -> ! {
         let ready = self.gather(kernel).and_then(|parts| {
             let run = runs.recv().map_err(|_| cancelled())?;
-            assemble(kernel, parts, run).map_err(at("set up the broker"))
+            assemble(kernel, parts, run, &self.tracer).map_err(at("set up the broker"))
         });
         let ready = ready.map_err(|error| *lock(&self.failure) = Some(error)).ok();
         if let Some((_, broker)) = self.ready.get_or_init(|| ready) {
@@ -170,7 +181,12 @@ fn cancelled() -> LandlockError {
     at("start the command")(Errno::CANCELED)
 }
 
-fn assemble(kernel: Kernel, parts: Parts, run: Run) -> Result<(Wall, Arc<Broker>), Errno> {
+fn assemble(
+    kernel: Kernel,
+    parts: Parts,
+    run: Run,
+    tracer: &'static Tracer,
+) -> Result<(Wall, Arc<Broker>), Errno> {
     let Parts { procfs, listener, resolver, ward, wall } = parts;
     let (id, sink) = (process::getpid(), Sink::Launcher(Box::new(run.outlet)));
     withdraw()?;
@@ -182,8 +198,13 @@ fn assemble(kernel: Kernel, parts: Parts, run: Run) -> Result<(Wall, Arc<Broker>
         resolver,
         layers: Layers::new(id, ward, Journal::new(run.context, run.confinement, sink, None))?,
         sockets: Sockets::new()?,
+        unconnected: Unconnected::default(),
+        inotify: Instances::default(),
+        fifos: Fifos::default(),
         pool: pool::Pool::new(),
         handovers: Handovers::default(),
+        execs: Execs::default(),
+        tracer,
         has_seen_chroot: AtomicBool::new(false),
     };
     Ok((wall, Arc::new(broker)))
@@ -194,9 +215,12 @@ fn withdraw() -> Result<(), Errno> {
     // Stopping or killing the job must not take the broker from processes that have left the job.
     process::setpgid(None, None)?;
     process::chdir("/")?;
-    let maximum = process::getrlimit(Resource::Nofile).maximum;
-    // It fails only for an unlimited maximum, and the limit then stays as it was.
-    let _ = process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    // Each caller's own limits apply instead.
+    for resource in [Resource::Nofile, Resource::Fsize] {
+        let maximum = process::getrlimit(resource).maximum;
+        // It fails only for an unlimited number of files, and the limit then stays as it was.
+        let _ = process::setrlimit(resource, Rlimit { current: maximum, maximum });
+    }
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 //!
 //! | Thread | At the start | Afterwards |
 //! |---|---|---|
-//! | first | makes the run | supervises |
+//! | first | makes the run | supervises and traces |
 //! | parent | looks up the host defaults; forks the command | watches over slow calls |
 //! | server | takes the command's listener; builds its wall | answers calls |
 //!
@@ -14,13 +14,12 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use rustix::fs::{Mode, OFlags};
-use rustix::io::Errno;
 use rustix::process::{self, Pid};
 
-use super::broker::Broker;
+use super::broker::{self, Broker};
 use super::launcher::Cue;
 use super::stage::{self, Orders, Stage};
-use super::{LandlockError, Run, at, pool};
+use super::{LandlockError, Run, at, pool, siblings};
 use crate::confinement::{Confinement, Survey, TermsError};
 use crate::launch::{self, LaunchError, Relay};
 
@@ -34,9 +33,11 @@ pub struct Start {
 
 /// A command that has been started.
 pub(super) struct Started {
-    pub(super) broker: &'static Broker,
+    pub(super) broker: &'static Arc<Broker>,
     pub(super) command: Pid,
     pub(super) relay: &'static Relay,
+    /// The command's wait status, if it has stopped or ended already.
+    pub(super) change: Option<i32>,
 }
 
 impl Start {
@@ -54,6 +55,7 @@ impl Start {
             let command = stage.fork(runs);
             let broker = command.is_ok().then(|| stage.broker());
             _ = to_first.send(command);
+            stage.tracer.wake();
             if let Some(Ok(broker)) = broker { pool::watch(broker) } else { stage::wait_for_end() }
         })?;
         Ok(Self { stage, survey, to_server, from_parent })
@@ -80,8 +82,20 @@ impl Start {
         let Some(Orders { relay, .. }) = orders else {
             unreachable!("only this thread gives them")
         };
-        let command = self.from_parent.recv().map_err(|_| at("start the command")(Errno::IO))??;
-        Ok(Started { broker: self.stage.broker()?, command, relay })
+        // The command's own exec needs the tracer, which is this thread.
+        let (stage, mut statuses) = (self.stage, Vec::new());
+        let command = loop {
+            if let Ok(command) = self.from_parent.try_recv() {
+                break command?;
+            }
+            let [has_signal, ..] = broker::wait_for_work(relay, &stage.tracer, None, None);
+            if has_signal && let Some(broker) = stage.broker_if_ready() {
+                broker::reap(broker, |child, status| statuses.push((child, status)));
+            }
+            stage.tracer.serve(|| stage.broker_if_ready());
+        };
+        let change = statuses.into_iter().rfind(|(child, _)| *child == command).map(|it| it.1);
+        Ok(Started { broker: stage.broker()?, command, relay, change })
     }
 
     /// Returns once the forked command has ended, and has been collected.
@@ -101,6 +115,9 @@ impl Start {
         // From here on the broker outlives the launcher, whose end it sees on the channel.
         process::set_parent_process_death_signal(None).map_err(at("leave the launcher"))?;
         Cue::Go.send(launcher).map_err(at("reach the launcher"))?;
+        if let Some(name) = siblings::broker_name(&run.confinement) {
+            rustix::thread::set_name(&name).map_err(at("name the broker"))?;
+        }
         let launch = run.launch.clone();
         // Without a server, the parent has a reason to give.
         _ = self.to_server.send(run);

@@ -8,7 +8,9 @@ use libc::*;
 
 use super::call::{Arg, Call, Outcome};
 use super::calls::metadata::{self, Clock};
-use super::calls::{Target, files, messages, nesting, processes, sockets, watches};
+use super::calls::{
+    Target, files, memory, messages, nesting, processes, programs, sockets, watches,
+};
 use super::filter::{Action, Rule, Test};
 use super::kernel::Kernel;
 use crate::sys::file::SYS_FILE_SETATTR;
@@ -57,8 +59,8 @@ impl Served {
 static SERVED: &[Served] = &[
     serve(SYS_openat, Read, |c, [at, path, flags, mode, ..]| files::open(c, at, path, flags, mode)),
     serve(SYS_openat2, Read, |c, [at, path, how, size, ..]| files::open2(c, at, path, how, size)),
-    serve(SYS_execve, Execute, |c, [path, ..]| files::execute(c, Target::path(path))),
-    serve(SYS_execveat, Execute, |c, [at, path, _, _, flags, _]| files::execute_at(c, at, path, flags)),
+    serve(SYS_execve, Execute, |c, [path, words, ..]| programs::execute(c, [HERE, path, words], NONE)),
+    serve(SYS_execveat, Execute, |c, [at, path, words, _, flags, _]| programs::execute(c, [at, path, words], flags)),
     serve(SYS_mkdirat, Mkdir, |c, [at, path, mode, ..]| files::mkdir(c, at, path, mode)),
     serve(SYS_mknodat, Create, |c, [at, path, mode, dev, ..]| files::mknod(c, at, path, mode, dev)),
     serve(SYS_unlinkat, Unlink, |c, [at, path, flags, ..]| files::remove(c, at, path, flags)),
@@ -87,10 +89,14 @@ static SERVED: &[Served] = &[
     serve(SYS_ioctl, Flags, |c, [fd, request, argument, ..]| metadata::ioctl(c, fd, request, argument))
         .when(&[Test::Among(1, NAME_MASK, &JUDGED_IOCTLS)]),
     serve(SYS_inotify_add_watch, Watch, |c, [fd, path, mask, ..]| watches::inotify(c, fd, path, mask)),
+    serve(SYS_inotify_init1, Watch, |c, [flags, ..]| watches::make_inotify(c, flags))
+        .only_if(|kernel| !kernel.lends_descriptors),
     serve(SYS_fanotify_mark, Watch, |c, [rest @ .., _]| watches::fanotify(c, rest)),
 
     serve(SYS_socket, Connect, |c, [_, kind, protocol, ..]| sockets::make(c, kind, protocol))
         .when(&[Test::is(0, &[AF_UNIX.cast_unsigned()])])
+        .only_if(|kernel| !kernel.lends_descriptors),
+    serve(SYS_listen, Connect, |c, [fd, backlog, ..]| sockets::listen(c, fd, backlog))
         .only_if(|kernel| !kernel.lends_descriptors),
     serve(SYS_bind, Create, |c, [fd, address, size, ..]| sockets::bind(c, fd, address, size)),
     serve(SYS_connect, Connect, |c, [fd, address, size, ..]| sockets::connect(c, fd, address, size)),
@@ -104,9 +110,8 @@ static SERVED: &[Served] = &[
     serve(SYS_tkill, Signal, |c, [pid, signal, ..]| processes::signal(c, pid, signal)),
     serve(SYS_tgkill, Signal, |c, [pid, _, signal, ..]| processes::signal(c, pid, signal)),
     serve(SYS_pidfd_send_signal, Signal, |c, [fd, signal, ..]| processes::signal_by_fd(c, fd, signal)),
-    serve(SYS_ptrace, Trace, |c, [_, pid, ..]| processes::trace(c, pid))
-        .when(&[Test::is(0, &[16, 0x4206])]), // PTRACE_ATTACH, PTRACE_SEIZE
-    serve(SYS_process_vm_readv, Trace, |c, [pid, ..]| processes::reach_into(c, pid)),
+    serve(SYS_ptrace, Trace, |c, [request, pid, ..]| programs::trace(c, request, pid)),
+    serve(SYS_process_vm_readv, Trace, memory::read),
     serve(SYS_process_vm_writev, Trace, |c, [pid, ..]| processes::reach_into(c, pid)),
     serve(SYS_pidfd_getfd, Trace, |c, [fd, ..]| processes::trace_by_fd(c, fd)),
     serve(SYS_prlimit64, Trace, |c, [pid, ..]| processes::trace(c, pid))
@@ -130,10 +135,24 @@ const SYS_RENAMEAT: c_long = SYS_renameat;
 #[cfg(target_arch = "aarch64")]
 const SYS_RENAMEAT: c_long = 38;
 
-/// The older forms, which arm64 never had.
+/// The signals that arrive again and again while a program works: from children, timers and I/O.
+#[cfg(target_arch = "x86_64")]
+const ROUTINE_SIGNALS: &[u32] = &[
+    SIGCHLD.cast_unsigned(),
+    SIGALRM.cast_unsigned(),
+    SIGVTALRM.cast_unsigned(),
+    SIGPROF.cast_unsigned(),
+    SIGIO.cast_unsigned(),
+];
+
+/// The older forms, which arm64 never had, and what the tracer can do only here.
 #[cfg(target_arch = "x86_64")]
 #[rustfmt::skip]
 static SERVED_HERE: &[Served] = &[
+    serve(SYS_rt_sigaction, Signal, |c, [_, action, ..]| Ok(programs::set_handler(c, action)))
+        .when(&[Test::is(0, ROUTINE_SIGNALS), Test::Given(1)]),
+    serve(SYS_inotify_init, Watch, |c, _| watches::make_inotify(c, NONE))
+        .only_if(|kernel| !kernel.lends_descriptors),
     serve(SYS_open, Read, |c, [path, flags, mode, ..]| files::open(c, HERE, path, flags, mode)),
     serve(SYS_creat, Create, |c, [path, mode, ..]| files::open(c, HERE, path, Arg::new(O_CREAT | O_WRONLY | O_TRUNC), mode)),
     serve(SYS_mkdir, Mkdir, |c, [path, mode, ..]| files::mkdir(c, HERE, path, mode)),
@@ -212,6 +231,14 @@ pub(super) fn rules(kernel: Kernel) -> impl Iterator<Item = Rule> {
     let served = SERVED.iter().chain(SERVED_HERE).filter(move |served| (served.needed)(kernel));
     let served = served.map(|served| (served.number, served.tests, Action::Notify));
     SHUT.iter().chain(WITHHELD).copied().chain(served)
+}
+
+/// Whether a signal that takes this call from the broker must not make it fail. The others can wait
+/// in the kernel, where a signal rightly interrupts them.
+#[cfg(target_arch = "x86_64")]
+pub(super) fn is_restarted(number: c_long) -> bool {
+    let waits = [SYS_connect, SYS_sendto, SYS_sendmsg, SYS_sendmmsg, SYS_ioctl, SYS_fcntl];
+    find(number).is_some() && !waits.contains(&number)
 }
 
 /// Who answers the call with this number.

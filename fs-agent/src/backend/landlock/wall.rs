@@ -45,7 +45,7 @@ impl Wall {
         let refused = access & AccessFs::from_all(abi);
         let exact = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
         let mut ruleset = exact.handle_access(refused)?;
-        if kernel.scopes_signals() {
+        if kernel.scopes_signals() && !scopes.is_empty() {
             ruleset = ruleset.scope(scopes)?;
         }
         Ok(Self { ruleset: ruleset.create()?, refused })
@@ -88,7 +88,8 @@ pub(super) fn around_broker(
     confinement: &Confinement,
 ) -> Result<Wall, LandlockError> {
     if !confinement.terms().governs_host() {
-        return domain(kernel, BitFlags::EMPTY, Scope::Signal.into());
+        // It sends the signals for the container's [other commands](super::siblings).
+        return domain(kernel, BitFlags::EMPTY, BitFlags::EMPTY);
     }
     around_host_broker(kernel)?.with(connectable(confinement), AccessFs::ResolveUnix.into())
 }

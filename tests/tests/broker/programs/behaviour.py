@@ -111,6 +111,82 @@ def flags_and_numbers_of_descriptors() -> None:
 
 
 @case
+def an_open_without_a_free_descriptor_changes_nothing() -> None:
+    Path("f").write_text("kept")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+    assert error_of(lambda: os.open("f", os.O_WRONLY | os.O_TRUNC)) == "EMFILE"
+    assert error_of(lambda: os.open("lock", os.O_CREAT | os.O_EXCL)) == "EMFILE"
+    assert os.stat("f").st_size == 4 and not os.path.exists("lock")
+    os.close(0)
+    assert os.open("lock", os.O_CREAT | os.O_EXCL) == 0
+
+
+@case
+def the_file_size_limit_is_the_callers() -> None:
+    Path("f").write_text("x" * 30)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10, 10))
+    os.truncate("f", 20)
+    assert error_of(lambda: os.truncate("f", 21)) == "EFBIG"
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    assert status_of(in_child(lambda: os.truncate("f", 21))) == -signal.SIGXFSZ
+    assert os.stat("f").st_size == 20
+
+
+@case
+def a_handler_without_sa_restart_interrupts_only_calls_that_wait() -> None:
+    def work() -> None:
+        signal.setitimer(signal.ITIMER_REAL, 0.002, 0.002)
+        for _ in range(300):
+            checked(libc.mkdir(b"d", 0o700))
+            os.close(checked(libc.open(b"d", 0)))
+            checked(libc.rmdir(b"d"))
+        assert error_of(lambda: checked(libc.read(empty, ctypes.create_string_buffer(1), 1))) == "EINTR"
+        assert error_of(lambda: checked(libc.open(b"p", 0))) == "EINTR"
+
+    signal.signal(signal.SIGALRM, lambda *_: None)
+    os.mkfifo("p")
+    empty, _ = os.pipe()
+    assert status_of(in_child(work)) == 0
+    child = in_child(signal.pause)
+    work()
+    assert error_of(lambda: checked(libc.waitpid(child, None, 0))) == "EINTR"
+    os.kill(child, signal.SIGSTOP)
+    assert os.WSTOPSIG(os.waitpid(child, os.WUNTRACED)[1]) == signal.SIGSTOP
+    os.kill(child, signal.SIGCONT)
+    assert os.WIFCONTINUED(os.waitpid(child, os.WCONTINUED)[1])
+    os.kill(child, signal.SIGTERM)
+    assert status_of(child) == -signal.SIGTERM
+
+
+@case
+def a_unix_socket_works_after_a_failure_or_an_idle_spell() -> None:
+    early, late, client = (socket.socket(socket.AF_UNIX) for _ in range(3))
+    early.bind("early")
+    assert error_of(lambda: client.connect("late")) == "ENOENT"
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        socket.create_connection(other.getsockname()).close()
+    late.bind("late")
+    for server, user in ((late, client), (early, socket.socket(socket.AF_UNIX))):
+        server.listen()
+        user.connect(server.getsockname())
+        user.send(b"x")
+        assert server.accept()[0].recv(1) == b"x" and not user.get_inheritable()
+    for _ in range(2):
+        with socket.socket(socket.AF_UNIX) as lock:
+            lock.bind(f"\0lock-{os.getpid()}")
+
+
+@case
+def closed_inotify_instances_do_not_add_up() -> None:
+    kept = checked(libc.inotify_init())
+    for _ in range(140):
+        os.close(checked(libc.inotify_init1(0)))
+    assert checked(libc.inotify_add_watch(os.dup(kept), b".", 0x100)) == 1
+    assert error_of(lambda: checked(libc.inotify_add_watch(0, b".", 0x100))) == "EINVAL"
+
+
+@case
 def a_folders_descriptor_outlives_its_name() -> None:
     os.mkdir("old")
     folder = os.open("old", os.O_PATH)

@@ -3,20 +3,20 @@
 use std::sync::atomic::Ordering;
 
 use fs_common::rules::Operation;
-use rustix::fs::{FileType, Mode, OFlags, RenameFlags, ResolveFlags};
+use rustix::fs::{Access, FileType, Mode, OFlags, RenameFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
+use rustix::process::Resource;
 
-use super::{Target, done};
+use super::{Target, done, memory};
 use crate::backend::landlock::call::{Arg, Call, Outcome, Path};
 use crate::resolve::How;
+use crate::sys::process::soft_limit;
 use crate::sys::seccomp::Reply;
 
 /// The flags of `open` up to Linux 6.17. A later one might change what a path means.
 const KNOWN_FLAGS: u32 = 0o37_777_703;
 /// `O_TMPFILE` without the `O_DIRECTORY` that must come with it.
 const NAMELESS: OFlags = OFlags::TMPFILE.difference(OFlags::DIRECTORY);
-/// `AT_EXECVE_CHECK`, from Linux 6.14.
-const ONLY_CHECK: i32 = 0x1_0000;
 
 pub fn open(call: &Call, at: Arg, path: Arg, flags: Arg, mode: Arg) -> Outcome {
     let flags = OFlags::from_bits_retain(flags.uint() & KNOWN_FLAGS);
@@ -57,16 +57,36 @@ pub fn open2(call: &Call, at: Arg, path: Arg, how: Arg, size: Arg) -> Outcome {
 
 fn open_as(call: &Call, path: &Path, how: How) -> Outcome {
     let changes = how.flags.intersects(OFlags::CREATE | OFlags::TRUNC | OFlags::ACCMODE);
+    if how.flags.intersects(OFlags::CREATE | OFlags::TRUNC) && !has_free_descriptor(call) {
+        return Err(Errno::MFILE);
+    }
     let proxy = if changes { call.confirmed()? } else { call.proxy() };
     let real = || Some(proxy.find_as(path.location(), how).ok()?.name().path()?.to_owned());
-    let file = match crate::git::copy_of(|| real().filter(|_| !changes)) {
+    let mut file = match crate::git::copy_of(|| real().filter(|_| !changes)) {
         Some(copy) => {
             let how = How { resolve: ResolveFlags::empty(), ..how };
             proxy.open(crate::resolve::Location { folder: None, path: copy }, how)
         }
         None => proxy.open(path.location(), how),
     }?;
+    match call.opened_fifo.take() {
+        Some((_, true)) => {
+            return call.broker.fifos.open(call, file, how.flags).map(|()| Reply::Later);
+        }
+        Some((fifo, false)) => _ = call.broker.fifos.look(call.broker, Some(fifo)),
+        None => {}
+    }
+    if let Some(entry) = call.opened_memory.take() {
+        file = entry.guard(call, &file, how.flags)?;
+    }
     Ok(Reply::File { file, close_on_exec: how.flags.contains(OFlags::CLOEXEC) })
+}
+
+/// The kernel finds a number before it makes or empties a file. The highest is nearly always free.
+fn has_free_descriptor(call: &Call) -> bool {
+    let Ok(limit) = soft_limit(call.thread, Resource::Nofile) else { return true };
+    let is_free = |fd| call.broker.procfs.access(call.thread, fd).is_err();
+    (0..i32::try_from(limit).unwrap_or(i32::MAX)).rev().any(is_free)
 }
 
 /// The kernel hands over no `O_PATH` descriptor, and this call cannot just continue, as its flags
@@ -74,7 +94,10 @@ fn open_as(call: &Call, path: &Path, how: How) -> Outcome {
 fn stand_in(call: &Call, path: &Path, how: How) -> Outcome {
     let file = call.proxy().find_as(path.location(), how)?;
     let is_plain = matches!(file.status().file_type, FileType::RegularFile | FileType::Directory);
-    if !is_plain || !call.proxy().allows(Operation::Read, &file, b"") {
+    if !is_plain
+        || memory::Entry::of(&file).is_some()
+        || !call.proxy().allows(Operation::Read, &file, b"")
+    {
         return Err(Errno::NOSYS);
     }
     let file = call.proxy().open_found(&file, OFlags::RDONLY).map_err(|_| Errno::NOSYS)?;
@@ -87,16 +110,6 @@ fn validate(how: How) -> Result<()> {
         Ok(_) | Err(Errno::NOENT) => Ok(()),
         Err(error) => Err(error),
     }
-}
-
-/// Only the caller can become the program, so this judges and lets the call go on.
-pub fn execute(call: &Call, program: Target) -> Outcome {
-    call.proxy().judge_execute(program.find(call)?, &|| call.hold(Arg::new(libc::AT_FDCWD)))?;
-    Ok(Reply::Continue)
-}
-
-pub fn execute_at(call: &Call, at: Arg, path: Arg, flags: Arg) -> Outcome {
-    execute(call, Target::At(at, path, Arg::new(flags.int() & !ONLY_CHECK)))
 }
 
 pub fn mkdir(call: &Call, at: Arg, path: Arg, mode: Arg) -> Outcome {
@@ -148,6 +161,13 @@ pub fn truncate(call: &Call, path: Arg, size: Arg) -> Outcome {
         return Err(Errno::INVAL);
     }
     let file = Target::path(path).find(call)?;
+    let limit = soft_limit(call.thread, Resource::Fsize).unwrap_or(u64::MAX);
+    let grows = || rustix::fs::fstat(&file).is_ok_and(|it| size.0.cast_signed() > it.st_size);
+    if size.0 > limit && file.status().file_type.is_file() && grows() {
+        call.proxy().check_access(&file, Access::WRITE_OK)?;
+        call.confirmed()?.judge(Operation::Truncate, &file)?;
+        return Err(call.fail_with_signal(Errno::FBIG, libc::SIGXFSZ));
+    }
     done(call.confirmed()?.truncate(&file, size.0))
 }
 

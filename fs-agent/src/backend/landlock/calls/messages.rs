@@ -12,7 +12,7 @@ use crate::sys;
 use crate::sys::seccomp::Reply;
 
 const HEADER_SIZE: usize = size_of::<libc::msghdr>();
-const VECTORS_MAX: usize = 1024;
+pub(super) const VECTORS_MAX: usize = 1024;
 const CONTROL_MAX: usize = 128 << 10;
 /// How much of a stream is copied at a time.
 const PIECE_MAX: usize = 128 << 10;
@@ -72,9 +72,7 @@ impl<'a> Message<'a> {
                 Ok((count, _)) => return Ok(sent + count),
                 Err(_) if sent > 0 => return Ok(sent),
                 Err(Errno::PIPE) if is_stream && flags & libc::MSG_NOSIGNAL == 0 => {
-                    let process = call.profile()?.process;
-                    sys::signal::send_to_thread(process, call.thread, libc::SIGPIPE)?;
-                    return Err(Errno::PIPE);
+                    return Err(call.fail_with_signal(Errno::PIPE, libc::SIGPIPE));
                 }
                 Err(error) => return Err(error),
             }
@@ -86,10 +84,7 @@ impl<'a> Message<'a> {
         match self.data {
             Data::Buffer(at, size) => Ok(vec![(at, size)]),
             Data::Vectors(_, count) if count > VECTORS_MAX => Err(Errno::MSGSIZE),
-            Data::Vectors(at, count) => {
-                let part = |vector| (Arg::field(vector, 0), Arg::field(vector, 1).size());
-                Ok(call.read(at, 16 * count)?.chunks(16).rev().map(part).collect())
-            }
+            Data::Vectors(at, count) => vectors(call, at, count),
         }
     }
 
@@ -124,6 +119,12 @@ impl<'a> Message<'a> {
         }
         Ok((control, lent))
     }
+}
+
+/// The buffers in a list of `iovec`s, last first.
+pub(super) fn vectors(call: &Call, at: Arg, count: usize) -> Result<Vec<(Arg, usize)>> {
+    let part = |vector| (Arg::field(vector, 0), Arg::field(vector, 1).size());
+    Ok(call.read(at, 16 * count)?.chunks(16).rev().map(part).collect())
 }
 
 /// Copies up to `most` bytes off the end of `parts`.
@@ -206,6 +207,6 @@ pub fn send_many(call: &Call, fd: Arg, first: Arg, wanted: Arg, flags: Arg) -> O
     Ok(count(messages.len()))
 }
 
-fn count(count: usize) -> Reply {
+pub(super) fn count(count: usize) -> Reply {
     Reply::Value(count.try_into().unwrap_or(i64::MAX))
 }

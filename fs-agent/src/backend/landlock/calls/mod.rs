@@ -1,10 +1,12 @@
 //! The answers to system calls: each reads its arguments, then has the resolver judge and act.
 
 pub(super) mod files;
+pub(super) mod memory;
 pub(super) mod messages;
 pub(super) mod metadata;
 pub(super) mod nesting;
 pub(super) mod processes;
+pub(super) mod programs;
 pub(super) mod sockets;
 pub(super) mod watches;
 

@@ -8,6 +8,7 @@ use rustix::process::Pid;
 
 use super::done;
 use crate::backend::landlock::call::{Arg, Call, Outcome};
+use crate::backend::landlock::siblings;
 use crate::sys::seccomp::Reply;
 use crate::sys::signal;
 
@@ -47,7 +48,7 @@ pub fn signal(call: &Call, pid: Arg, signal: Arg) -> Outcome {
 
 pub fn signal_by_fd(call: &Call, fd: Arg, signal: Arg) -> Outcome {
     match behind(call, fd).and_then(|other| Ok((other, call.reaches(other)?))) {
-        Ok((other, false)) => Err(refuse_signal(call, other, signal)),
+        Ok((other, false)) => signal_outsider(call, other, signal),
         _ if call.broker.kernel.scopes_signals() => Ok(Reply::Continue),
         // By the time the call went on, the descriptor could stand for another process.
         Ok((other, true)) => done(call.confirmed().and_then(|_| signal::send(other, signal.int()))),
@@ -58,7 +59,12 @@ pub fn signal_by_fd(call: &Call, fd: Arg, signal: Arg) -> Outcome {
 pub fn kill(call: &Call, pid: Arg, signal: Arg) -> Outcome {
     let (procfs, is_scoped) = (&call.broker.procfs, call.broker.kernel.scopes_signals());
     let group = match pid.int() {
-        1.. => return self::signal(call, pid, signal),
+        1.. => {
+            return match named(call, pid)? {
+                Some(other) if !call.reaches(other)? => signal_outsider(call, other, signal),
+                _ => Ok(Reply::Continue),
+            };
+        }
         0 | -1 if is_scoped => return Ok(Reply::Continue),
         0 => Some(procfs.stat(call.thread)?.group),
         _ if call.profile()?.is_renumbered => return Ok(Reply::Continue),
@@ -73,15 +79,18 @@ pub fn kill(call: &Call, pid: Arg, signal: Arg) -> Outcome {
             None => other != me,
         })
         .partition(|&other| call.reaches(other) == Ok(true));
-    if inside.is_empty() {
+    let is_sibling = |it: &&Pid| group.is_some() && siblings::includes(call, **it);
+    let siblings: Vec<Pid> = outside.iter().filter(is_sibling).copied().collect();
+    if inside.is_empty() && siblings.is_empty() {
         return Err(outside.first().map_or(Errno::SRCH, |&it| refuse_signal(call, it, signal)));
     }
-    if is_scoped {
+    if is_scoped && siblings.is_empty() {
         return Ok(Reply::Continue);
     }
     // An outsider, such as the launcher, may be in the group or may join it.
     call.confirmed()?;
-    let results = inside.into_iter().map(|member| signal::send(member, signal.int()));
+    let results =
+        inside.into_iter().chain(siblings).map(|member| signal::send(member, signal.int()));
     done(results.fold(Err(Errno::SRCH), Result::or))
 }
 
@@ -93,6 +102,14 @@ pub fn clone3(call: &Call, arguments: Arg) -> Outcome {
     }
 }
 
+/// Landlock keeps the caller from signalling another command's process, so the broker does it.
+fn signal_outsider(call: &Call, other: Pid, signal: Arg) -> Outcome {
+    if !siblings::includes(call, other) {
+        return Err(refuse_signal(call, other, signal));
+    }
+    done(call.confirmed().and_then(|_| signal::send(other, signal.int())))
+}
+
 /// Signal 0 only asks whether a process exists, and programs take `EPERM` for yes.
 fn refuse_signal(call: &Call, other: Pid, signal: Arg) -> Errno {
     if signal.int() == 0 { Errno::PERM } else { call.refuse_reaching(other) }
@@ -100,7 +117,7 @@ fn refuse_signal(call: &Call, other: Pid, signal: Arg) -> Errno {
 
 /// The process that the caller means. `None` if that cannot be an outsider: the number is not
 /// valid, or counts in a pid namespace that the run has made.
-fn named(call: &Call, pid: Arg) -> Result<Option<Pid>> {
+pub(super) fn named(call: &Call, pid: Arg) -> Result<Option<Pid>> {
     let is_renumbered = call.profile()?.is_renumbered;
     Ok(Pid::from_raw(pid.int().max(0)).filter(|_| !is_renumbered))
 }

@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
 
 use fs_common::rules::{Operation, Reason};
 use rustix::fs::OFlags;
@@ -11,7 +12,9 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use super::done;
 use crate::backend::landlock::call::{Arg, Call, Outcome};
-use crate::resolve::{Caller, Found, Status};
+use crate::backend::landlock::procfs::octal;
+use crate::backend::landlock::unconnected::Settings;
+use crate::resolve::{Caller, Found, Identity, Status};
 use crate::sys;
 use crate::sys::seccomp::Reply;
 
@@ -32,7 +35,11 @@ impl Socket {
             if call.broker.kernel.lends_descriptors {
                 return call.borrow(self.0.int());
             }
-            call.broker.sockets.copy(&Status::of(call.hold(self.0)?)?).ok_or(Errno::NOSYS)
+            let status = Status::of(call.hold(self.0)?)?;
+            match call.broker.unconnected.usable(status.identity) {
+                Some(socket) => rustix::io::fcntl_dupfd_cloexec(socket, 0),
+                None => call.broker.sockets.copy(&status).ok_or(Errno::NOSYS),
+            }
         };
         self.1.get_or_init(borrow).as_ref().map_err(|&error| error)
     }
@@ -61,9 +68,8 @@ impl<'a> Destination<'a> {
                     from => Some(from?),
                 };
                 let owners = call.broker.sockets.owners_of_name(call, from, name)?;
-                let is_closed = |ward: &std::sync::Arc<crate::resolve::Ward>| {
-                    ward.confinement().terms().governs_host()
-                };
+                let is_closed =
+                    |ward: &Arc<crate::resolve::Ward>| ward.confinement().terms().governs_host();
                 if call.layer.wards[owners..].iter().any(is_closed) {
                     return Err(call.proxy().refuse_from(
                         owners,
@@ -103,7 +109,11 @@ pub fn make(call: &Call, kind: Arg, protocol: Arg) -> Outcome {
         flags | SocketFlags::CLOEXEC,
         protocol,
     )?;
-    call.broker.sockets.keep(rustix::io::fcntl_dupfd_cloexec(&file, 0)?)?;
+    if [SocketType::STREAM, SocketType::SEQPACKET].contains(&kind) {
+        call.broker.unconnected.add(call, &file)?;
+    } else {
+        call.broker.sockets.keep(rustix::io::fcntl_dupfd_cloexec(&file, 0)?)?;
+    }
     Ok(Reply::File { file, close_on_exec: flags.contains(SocketFlags::CLOEXEC) })
 }
 
@@ -115,7 +125,11 @@ pub fn bind(call: &Call, fd: Arg, at: Arg, size: Arg) -> Outcome {
     let socket = if call.broker.kernel.lends_descriptors {
         Some(call.borrow(fd.int())?)
     } else {
-        sockets.take(&Status::of(call.hold(fd)?)?)
+        let status = Status::of(call.hold(fd)?)?;
+        if let Some(socket) = stream_to_bind(call, fd, status.identity)? {
+            return done(bind_unix(call, &socket, &address, name));
+        }
+        sockets.take(&status)
     };
     let Some(socket) = socket else { return Ok(Reply::Continue) };
     let bound = bind_unix(call, &socket, &address, name);
@@ -123,6 +137,41 @@ pub fn bind(call: &Call, fd: Arg, at: Arg, size: Arg) -> Outcome {
         sockets.keep(socket)?;
     }
     done(bound)
+}
+
+/// The broker's copy of an unconnected stream socket, which it first replaces if it is disabled.
+fn stream_to_bind(call: &Call, fd: Arg, socket: Identity) -> Result<Option<Arc<OwnedFd>>> {
+    let unconnected = &call.broker.unconnected;
+    if let Some(usable) = unconnected.usable(socket) {
+        return Ok(Some(usable));
+    }
+    let Some(settings) = unconnected.disabled(socket) else { return Ok(None) };
+    replace(call, fd, settings, |fresh| unconnected.add(call, fresh)).map(|it| Some(it.into()))
+}
+
+/// Puts a new socket at the caller's `fd`, after `prepare` has succeeded on it.
+fn replace(
+    call: &Call,
+    fd: Arg,
+    settings: Settings,
+    prepare: impl FnOnce(&OwnedFd) -> Result<()>,
+) -> Result<OwnedFd> {
+    let flags = call.broker.procfs.descriptor_field(call.thread, fd.int(), "flags")?;
+    let flags = SocketFlags::from_bits_retain(octal(flags.as_bytes())?);
+    let fresh = settings.make(flags & SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?;
+    prepare(&fresh)?;
+    let close_on_exec = flags.contains(SocketFlags::CLOEXEC);
+    call.broker.listener.give(call.id, &fresh, Some(fd.uint()), close_on_exec).map(|()| fresh)
+}
+
+/// The broker lets go of a socket once it listens. The caller's own call then puts its id on it.
+pub fn listen(call: &Call, fd: Arg, backlog: Arg) -> Outcome {
+    let identity = Status::of(call.hold(fd)?)?.identity;
+    if let Some(socket) = call.broker.unconnected.usable(identity) {
+        rustix::net::listen(socket, backlog.int())?;
+        call.broker.unconnected.release(identity);
+    }
+    Ok(Reply::Continue)
 }
 
 fn bind_unix(call: &Call, socket: &OwnedFd, address: &[u8], name: &[u8]) -> Result<()> {
@@ -134,7 +183,10 @@ fn bind_unix(call: &Call, socket: &OwnedFd, address: &[u8], name: &[u8]) -> Resu
         return call.broker.sockets.note_file(call, made);
     }
     call.confirmed()?;
-    sys::socket::bind(socket.as_fd(), address)?;
+    sys::socket::bind(socket.as_fd(), address).or_else(|_| {
+        call.broker.unconnected.release_bound();
+        sys::socket::bind(socket.as_fd(), address)
+    })?;
     // Given no name, the kernel picks one.
     let bound = SocketAddrUnix::try_from(rustix::net::getsockname(socket)?).ok();
     match bound.as_ref().and_then(SocketAddrUnix::abstract_name) {
@@ -147,18 +199,41 @@ pub fn connect(call: &Call, fd: Arg, at: Arg, size: Arg) -> Outcome {
     let socket = Socket::new(fd);
     let destination = Destination::new(call, &socket, at, size)?;
     if !call.broker.kernel.lends_descriptors {
-        // A copy in the broker would keep the peer from ever seeing the end.
-        drop(call.broker.sockets.take(&Status::of(call.hold(fd)?)?));
+        return connect_without_borrowing(call, fd, &destination);
     }
     if destination.is_left_to(call) {
         return Ok(Reply::Continue);
     }
-    let socket = socket.get(call)?;
+    done(connect_copy(call, socket.get(call)?, &destination))
+}
+
+fn connect_copy(call: &Call, socket: &OwnedFd, to: &Destination) -> Result<()> {
     call.confirmed()?;
     if blocks(socket.as_fd())? {
         call.will_wait();
     }
-    done(sys::socket::connect(socket.as_fd(), &destination.address))
+    sys::socket::connect(socket.as_fd(), &to.address)
+}
+
+fn connect_without_borrowing(call: &Call, fd: Arg, to: &Destination) -> Outcome {
+    let (unconnected, status) = (&call.broker.unconnected, Status::of(call.hold(fd)?)?);
+    if let Some(socket) = unconnected.usable(status.identity) {
+        match connect_copy(call, &socket, to) {
+            // It was disabled meanwhile.
+            Ok(()) if !unconnected.release(status.identity) => {}
+            result @ (Ok(()) | Err(Errno::AGAIN | Errno::INTR)) => return done(result),
+            Err(error) => {
+                unconnected.disable(status.identity);
+                return Err(error);
+            }
+        }
+    }
+    if let Some(settings) = unconnected.disabled(status.identity) {
+        return done(replace(call, fd, settings, |fresh| connect_copy(call, fresh, to)).map(drop));
+    }
+    // A copy in the broker would keep a datagram socket open.
+    drop(call.broker.sockets.take(&status));
+    unconnected.before_continuing(call).map(|()| Reply::Continue)
 }
 
 pub(super) fn blocks(socket: BorrowedFd) -> Result<bool> {

@@ -1,10 +1,10 @@
 //! inotify and fanotify, whose events reveal the names inside a folder.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 
 use fs_common::rules::Operation;
 use rustix::fs::Access;
-use rustix::fs::inotify::{self, WatchFlags};
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::io::{Errno, Result};
 use rustix::path::Arg as _;
 
@@ -14,12 +14,24 @@ use crate::resolve::Found;
 use crate::sys;
 use crate::sys::seccomp::Reply;
 
+/// Where the broker cannot borrow an instance, it makes each and keeps a copy.
+pub fn make_inotify(call: &Call, flags: Arg) -> Outcome {
+    let flags = CreateFlags::from_bits_retain(flags.uint());
+    let file = call.broker.inotify.make(call, flags)?;
+    Ok(Reply::File { file, close_on_exec: flags.contains(CreateFlags::CLOEXEC) })
+}
+
 pub fn inotify(call: &Call, group: Arg, path: Arg, mask: Arg) -> Outcome {
-    let (group, mask) = (borrow(call, group)?, WatchFlags::from_bits_retain(mask.uint()));
+    let (kept, mask) = (&call.broker.inotify, WatchFlags::from_bits_retain(mask.uint()));
+    let lends = call.broker.kernel.lends_descriptors;
+    let group = if lends { call.borrow(group.int())?.into() } else { kept.get(call, group)? };
     let target = at(Arg::new(libc::AT_FDCWD), path, mask.contains(WatchFlags::DONT_FOLLOW));
     let file = judge(call, target, mask.contains(WatchFlags::ONLYDIR))?;
-    let Some(group) = group else { return Ok(Reply::Continue) };
-    let watch = inotify::add_watch(group, file.handle(), mask - WatchFlags::DONT_FOLLOW)?;
+    let add = || inotify::add_watch(&group, file.handle(), mask - WatchFlags::DONT_FOLLOW);
+    let watch = match add() {
+        Err(Errno::NOSPC) => kept.close_unused(call).and_then(|()| add())?,
+        watch => watch?,
+    };
     Ok(Reply::Value(watch.into()))
 }
 
@@ -28,24 +40,22 @@ pub fn fanotify(call: &Call, [group, flags, mask, folder, path]: [Arg; 5]) -> Ou
     if flags & libc::FAN_MARK_FLUSH != 0 {
         return Ok(Reply::Continue);
     }
-    let group = borrow(call, group)?;
+    if !call.broker.kernel.lends_descriptors {
+        // Docker's profile refuses fanotify in the same way.
+        return Err(Errno::PERM);
+    }
+    let group = call.borrow(group.int())?;
     let target = if path.is_null() {
         Target::Open(folder)
     } else {
         at(folder, path, flags & libc::FAN_MARK_DONT_FOLLOW != 0)
     };
     let file = judge(call, target, flags & libc::FAN_MARK_ONLYDIR != 0)?;
-    let Some(group) = group else { return Ok(Reply::Continue) };
     let flags = flags & !libc::FAN_MARK_DONT_FOLLOW;
     done(
         file.handle()
             .into_with_c_str(|it| sys::file::fanotify_mark(group.as_fd(), flags, mask.0, it)),
     )
-}
-
-/// `None` where the broker cannot add the watch, and has to let the caller do it.
-fn borrow(call: &Call, group: Arg) -> Result<Option<OwnedFd>> {
-    call.broker.kernel.lends_descriptors.then(|| call.borrow(group.int())).transpose()
 }
 
 fn at(folder: Arg, path: Arg, stays: bool) -> Target {
