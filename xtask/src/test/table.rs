@@ -16,6 +16,7 @@ const SUITES: &[Suite] = &[
     suite("broker-docker", &[ServiceLandlock]),
     suite("codex", &[Native, Bpf6_12]).with_npm("@openai/codex@0.177.4"),
     suite("daemon", &[Bpf6_1, Landlock6_1]).own_daemon().needs(&[("strace", "strace"), JSON_SCHEMA]),
+    suite("daemon-faults", &[Landlock6_1]).own_daemon().needs(&[("strace", "strace")]),
     suite("daemon-load", &[Bpf6_12]).own_daemon().needs(&[GO]),
     suite("events", &[Native, User]).needs(&[("strace", "strace")]),
     suite("events-system", &[ServiceLandlock]),
@@ -48,12 +49,18 @@ pub const TOOLS: &[Need] = &[
 ];
 const GO: Need = ("go", "golang-go");
 const JSON_SCHEMA: Need = ("/usr/share/doc/python3-jsonschema", "python3-jsonschema");
-const FILE_SYSTEMS: &[Need] =
-    &[("mkfs.xfs", "xfsprogs"), ("mkfs.btrfs", "btrfs-progs"), ("mkfs.vfat", "dosfstools")];
+const FILE_SYSTEMS: &[Need] = &[
+    ("mkfs.xfs", "xfsprogs"),
+    ("mkfs.btrfs", "btrfs-progs"),
+    ("mkfs.vfat", "dosfstools"),
+    ("bindfs", "bindfs"),
+];
 const DOCKER: &[Need] = &[
     ("dockerd", "docker.io"),
     ("containerd", "containerd"),
     ("runc", "runc"),
+    // The guest's kernel has AppArmor, so Docker loads a profile.
+    ("apparmor_parser", "apparmor"),
     ("/usr/share/doc/busybox-static", "busybox-static"),
 ];
 
