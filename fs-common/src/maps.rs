@@ -162,8 +162,10 @@ pub struct Scope {
     /// With [`Scope::STARTS_CONTAINERS`], the root of the mount that holds the workspace. While it is
     /// half written, no container starts.
     pub holder: InodeId,
+    /// The [`path_hash`] of where a container must have that mount. Zero if it may be anywhere.
+    pub holder_path: u64,
     /// Brings the size to a power of two, so that a slot is found with a shift.
-    pub padding: [u8; 48],
+    pub padding: [u8; 40],
 }
 
 impl Scope {
@@ -177,6 +179,8 @@ impl Scope {
     pub const SILENT: u32 = 1 << 3;
     /// A runtime may mount in the workspace, and its mounts are checked before it enters them.
     pub const STARTS_CONTAINERS: u32 = 1 << 4;
+    /// No program starts in a container that is privileged.
+    pub const REFUSES_PRIVILEGED: u32 = 1 << 5;
 }
 
 const _: () = assert!(size_of::<Scope>() == 512);
@@ -243,6 +247,15 @@ pub struct Shared {
 #[expect(clippy::cast_possible_truncation, reason = "the shift leaves only a few bits")]
 pub const fn bucket(cgroup: u64) -> usize {
     (cgroup.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - BUCKETS.ilog2())) as usize
+}
+
+/// The hash of a path with one more name in front, of which `start` holds the first bytes and then
+/// NULs. The hash of `/` is zero.
+#[inline]
+pub fn path_hash(rest: u64, length: usize, start: [u64; 4]) -> u64 {
+    let mix =
+        |hash: u64, word: u64| (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    start.into_iter().fold(mix(rest, length as u64), mix)
 }
 
 /// The byte and the mask of an inode number in [`Scope::filter`].

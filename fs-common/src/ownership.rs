@@ -62,7 +62,8 @@ pub fn changes_in_place(operation: Operation) -> bool {
 }
 
 /// Judges `operation` on the `file` at a path whose `rights` allow it. `guards_links` is false
-/// outside the workspace of a container, which is left to its own mounts.
+/// outside the workspace of a container, which is left to its own mounts. It is also false for a
+/// `chmod` to the mode that the file has, which pnpm makes on every program that it links.
 ///
 /// # Errors
 /// The reason for refusing it.

@@ -137,6 +137,8 @@ vocabulary! {
         HardLink = "hard_link",
         /// The file is in git's object store, and the run did not make it.
         GitObject = "git_object",
+        /// A container was about to start with a capability that makes it the host's root.
+        Privileged = "privileged",
     }
 }
 

@@ -5,7 +5,7 @@ use fs_common::automaton::Rights;
 use fs_common::rules::Operation;
 
 use crate::judge::judge;
-use crate::kernel::{Dentry, Direct, File, Task};
+use crate::kernel::{Attributes, Dentry, Direct, File, Task};
 use crate::report::{self, Outcome};
 use crate::request::Request;
 use crate::runs::Run;
@@ -54,15 +54,38 @@ fn describe_open(file: File, request: &mut Request) {
 /// An operation on one path that programs do often.
 #[inline(always)]
 pub fn path(operation: Operation, dentry: Dentry<Direct>) -> i32 {
+    // `O_CREAT` asks before the name is looked up, and ignores the answer if the file is there,
+    // as `/proc/self/fd/2` is for `> /dev/stderr`. Nothing can be made in /proc anyway.
+    frequent(operation, dentry, |request| {
+        request.set_silent(operation == Operation::Create && dentry.is_on_procfs());
+    })
+}
+
+/// A change of size, mode, owner or times.
+#[inline(always)]
+pub fn attributes(dentry: Dentry<Direct>, attributes: Attributes) -> i32 {
+    let Some(operation) = attributes.operation() else { return 0 };
+    frequent(operation, dentry, |request| {
+        request.set_same_mode(
+            operation == Operation::Chmod && attributes.keep_mode_of(request.dentries[0]),
+        );
+    })
+}
+
+/// `describe` adds what only the full judgement needs.
+#[inline(always)]
+fn frequent(
+    operation: Operation,
+    dentry: Dentry<Direct>,
+    describe: impl FnOnce(&mut Request),
+) -> i32 {
     let Some(run) = Run::first() else { return 0 };
     let mut request = Request::new(operation);
     request.on(dentry);
     if settles(run, operation, dentry, &mut request) {
         return 0;
     }
-    // `O_CREAT` asks before the name is looked up, and ignores the answer if the file is there,
-    // as `/proc/self/fd/2` is for `> /dev/stderr`. Nothing can be made in /proc anyway.
-    request.set_silent(operation == Operation::Create && dentry.is_on_procfs());
+    describe(&mut request);
     judge(&mut request, run)
 }
 

@@ -16,10 +16,10 @@ use crate::found::{Found, anchor_at};
 use crate::kernel::{Dentry, Probed};
 use crate::maps::Memory;
 use crate::name::{self, NAME_MAX};
-use crate::near;
 use crate::request::Request;
 use crate::runs::Run;
 use crate::verifier::{CONTINUE, Flow, Loop, STOP, global, opaque, repeat};
+use crate::{late_mounts, near};
 
 /// Every name takes at least two bytes.
 pub const DEPTH: u32 = PATH_MAX as u32 / 2;
@@ -228,4 +228,15 @@ global! {
 pub fn locate(request: &mut Request, run: u32) {
     walk_far(request, Run(run).slot(), 0);
     walk_far(request, Run(run).slot(), 1);
+    check_mount(request, Run(run).slot(), 0);
+    check_mount(request, Run(run).slot(), 1);
+}
+
+/// Apart from the walk, with which it could not share the stack.
+#[inline(always)]
+fn check_mount(request: &mut Request, slot: u32, side: usize) {
+    let (dentry, found) = (request.dentries[side], &mut request.found[side]);
+    if dentry.address() != 0 && found.is_open() && late_mounts::is_in_workspace(dentry, slot) {
+        *found = Found::fault(Reason::UnknownMount);
+    }
 }

@@ -93,6 +93,12 @@ impl Found {
         self.fault = reason as u8;
     }
 
+    /// Whether it is [`Self::OPEN`].
+    #[inline(always)]
+    pub fn is_open(&self) -> bool {
+        self.fault == NO_FAULT && self.anchor == NO_PATH
+    }
+
     /// Whether it is named from an anchor, and can be judged.
     #[inline(always)]
     pub fn has_path(&self) -> bool {

@@ -77,7 +77,7 @@ hooks! {
         } else {
             (dentry::<1>(hook), argument::<2>(hook))
         };
-        Attributes(attributes).operation().map_or(0, |operation| check::path(operation, dentry))
+        check::attributes(dentry, Attributes(attributes))
     };
     inode_setxattr | inode_removexattr | inode_set_acl | inode_remove_acl(hook) => {
         check::rare_path(Operation::Xattr, dentry::<1>(hook))
@@ -118,6 +118,10 @@ hooks! {
     sb_pivotroot(hook) => check::rare(Operation::Mount, |request| {
         request.set_astray(pivot::is_astray(Mount::of(argument::<1>(hook))));
         request.is_astray()
+    });
+    bprm_check_security(_) => check::rare(Operation::Execute, |request| {
+        request.set_privileged();
+        Task::current().enters_privileged_container()
     });
     move_mount(hook) => check::rare_path(Operation::Mount, Path(argument::<1>(hook)).dentry());
     // A new filesystem is usable through its descriptor without ever being attached.

@@ -102,6 +102,11 @@ fn verdict(request: &Request, operation: Operation, scope: &Scope) -> Result<(),
     let ([source, target], dentry) = (&request.found, request.dentries[0]);
     match operation {
         Operation::Mount if request.is_astray() => Err((Reason::OtherWorkspace, Side::Source)),
+        Operation::Execute
+            if request.is_privileged() && scope.flags & Scope::REFUSES_PRIVILEGED != 0 =>
+        {
+            Err((Reason::Privileged, Side::Source))
+        }
         // A runtime sets up a container's mounts. One inside the workspace needs an anchor, which
         // can be looked for only once it has been made.
         Operation::Mount

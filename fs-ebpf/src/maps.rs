@@ -43,20 +43,33 @@ pub struct Made {
 #[map]
 pub static MADE: LruHashMap<Made, u8> = LruHashMap::with_max_entries(maps::MADE_FILES, 0);
 
-/// An entry of the next two maps matters only until its system call ends.
-const CALLS: u32 = 1 << 14;
+/// The size of the next three maps, whose entries soon stop mattering.
+const RECENT: u32 = 1 << 14;
 
 /// The dentries at which a run is about to make a file that must be remembered.
 #[map]
-pub static CREATING: LruHashMap<u64, u8> = LruHashMap::with_max_entries(CALLS, 0);
+pub static CREATING: LruHashMap<u64, u8> = LruHashMap::with_max_entries(RECENT, 0);
 
 /// The dentries of hard links that a run is about to remove, and which files they stand for.
 #[map]
-pub static REMOVING: LruHashMap<u64, u64> = LruHashMap::with_max_entries(CALLS, 0);
+pub static REMOVING: LruHashMap<u64, u64> = LruHashMap::with_max_entries(RECENT, 0);
+
+/// A filesystem, as it is among one state of a namespace's mounts, for one set of anchors.
+#[repr(C)]
+pub struct MountedDevice {
+    pub namespace: u64,
+    pub event: u64,
+    pub anchors: u64,
+    pub device: u64,
+}
+
+/// The results of [`crate::late_mounts`].
+#[map]
+pub static LATE_MOUNTS: LruHashMap<MountedDevice, u32> = LruHashMap::with_max_entries(RECENT, 0);
 
 /// The value for `key`, unless it has been pushed out.
 #[inline(always)]
-pub fn get_recent(map: &LruHashMap<u64, u64>, key: u64) -> Option<u64> {
+pub fn get_recent<K, V: Copy>(map: &LruHashMap<K, V>, key: &K) -> Option<V> {
     // SAFETY: an entry that is reused meanwhile still holds a number.
     unsafe { map.get(key) }.copied()
 }

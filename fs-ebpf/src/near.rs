@@ -9,6 +9,7 @@ use fs_common::rules::Operation;
 use crate::folders::{self, Moment};
 use crate::found::{Found, anchor_at};
 use crate::kernel::{Dentry, Direct};
+use crate::late_mounts;
 use crate::maps::Memory;
 use crate::name::{self, NAME_MAX, Piece};
 use crate::runs::Run;
@@ -92,6 +93,7 @@ pub fn locate(run: Run, dentry: Dentry<Direct>, found: &mut Found) -> bool {
             || walk_to_folder(run, parent, found.as_folder())
                 && enter_folder(run, dentry, parent, found))
         && dentry.sequence() == sequence
+        && !(found.is_open() && late_mounts::is_in_workspace(dentry, run.slot()))
 }
 
 #[inline(always)]

@@ -154,7 +154,7 @@ global! {
         if !file.is_regular() || has_one_name(file) {
             return 0;
         }
-        let is_being_removed = || maps::get_recent(&REMOVING, file.address()) == Some(fingerprint(file));
+        let is_being_removed = || maps::get_recent(&REMOVING, &(opaque(file.address() as usize) as u64)) == Some(fingerprint(file));
         (file.has_several_names() || is_being_removed() || !file.is_hashed() && file.links() != 0).into()
     }
 }
@@ -177,7 +177,8 @@ global! {
         }
         let subject = Subject { dentry, serial: scope.serial, folder: dentry, remaining: found.depth.into(), is_hidden: 1 };
         let side = if index == 0 { Side::Source } else { Side::Target };
-        let guards_links = found.area == Area::WORKSPACE || scope.flags & Scope::GOVERNS_HOST != 0;
+        let is_governed = found.area == Area::WORKSPACE || scope.flags & Scope::GOVERNS_HOST != 0;
+        let guards_links = is_governed && !request.has_same_mode();
         match ownership::judge(operation, side, found.rights(), guards_links, &subject) {
             Ok(()) => _ = remember(request, scope.serial, index),
             Err(reason) => request.found[index].set_fault(reason),

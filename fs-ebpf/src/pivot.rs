@@ -3,33 +3,32 @@
 //! At each start the runtime mounts whatever has the workspace's path by then. Another folder would
 //! be beneath no anchor, and so open, and the daemon may be down. Such a container does not start.
 
-use fs_common::maps::{LEVELS, Scope};
+use fs_common::maps::{LEVELS, Scope, path_hash};
 
 use crate::found::anchor_at;
 use crate::kernel::{Mount, Task};
 use crate::maps::Memory;
+use crate::mount_tree::{Climb, TURNS, Tour, Visit};
 use crate::runs::Run;
 use crate::verifier::{CONTINUE, Flow, Loop, STOP, global, opaque, repeat};
 
-/// Two for each of the mounts that a namespace may have by default.
-const TURNS: u32 = 200_000;
-
-/// A walk over the mounts, parents first.
+/// A look at each of a container's mounts.
 #[repr(C)]
-struct Tour {
-    top: Mount,
-    at: Mount,
-    /// The workspace's mount, while the walk is inside it.
+struct Inspection {
+    tour: Tour,
+    /// From a mount of the workspace's folder, to find out where that is.
+    climb: Climb,
+    /// The [`path_hash`] of the names that the climb has passed.
+    path: u64,
+    /// The workspace's mount, while the tour is inside it.
     holder: Mount,
     run: u32,
-    /// Not zero if `at` and all inside it have been seen.
-    is_leaving: u8,
-    has_holder: u8,
-    /// Not zero once the walk has come to its end with no fault.
+    has_holder: u16,
+    /// Not zero once the tour has come to its end with no fault.
     is_sound: u16,
 }
 
-impl Loop for Tour {
+impl Loop for Inspection {
     #[inline(always)]
     fn turn(&mut self) -> Flow {
         visit_mount(self)
@@ -68,43 +67,44 @@ global! {
         if memory.scope(Run(run).slot()).flags & Scope::STARTS_CONTAINERS == 0 {
             return 1;
         }
-        let (top, holder) = (*top, Mount::NONE);
-        let mut tour = Tour { top, at: top, holder, run, is_leaving: 0, has_holder: 0, is_sound: 0 };
-        if top != Mount::NONE {
-            repeat(TURNS, &mut tour);
+        let (tour, climb) = (Tour::from(*top), Climb::ended());
+        let mut inspection = Inspection { tour, climb, path: 0, holder: Mount::NONE, run, has_holder: 0, is_sound: 0 };
+        if *top != Mount::NONE {
+            repeat(TURNS, &mut inspection);
         }
-        tour.is_sound.into()
+        inspection.is_sound.into()
     }
 }
 
 global! {
-    fn visit_mount(tour: &mut Tour) -> Flow, else STOP, {
+    fn visit_mount(inspection: &mut Inspection) -> Flow, else STOP, {
         let Some(memory) = Memory::get() else { return STOP };
-        let (scope, at) = (memory.scope(Run(tour.run).slot()), tour.at);
-        if tour.is_leaving == 0 {
-            if tour.holder != Mount::NONE {
-                if anchor_at(scope, at.root()).is_none() {
-                    return STOP;
-                }
-            } else if at.root().identity() == scope.holder {
-                (tour.holder, tour.has_holder) = (at, 1);
+        let scope = memory.scope(Run(inspection.run).slot());
+        if !inspection.climb.has_ended() {
+            if inspection.climb.is_at_name() {
+                let dentry = inspection.climb.dentry;
+                inspection.path = path_hash(inspection.path, dentry.name_length(), dentry.name_start());
             }
-            match at.first_child() {
-                Some(child) => tour.at = child,
-                None => tour.is_leaving = 1,
+            inspection.climb.advance(inspection.tour.top);
+            // Another volume may show the folder that was the workspace.
+            if inspection.climb.has_ended() && (scope.holder_path == 0 || scope.holder_path == inspection.path) {
+                (inspection.holder, inspection.has_holder) = (inspection.tour.at, 1);
             }
             return CONTINUE;
         }
-        if at == tour.top {
-            tour.is_sound = tour.has_holder.into();
-            return STOP;
-        }
-        if at == tour.holder {
-            tour.holder = Mount::NONE;
-        }
-        match at.next_sibling() {
-            Some(sibling) => (tour.at, tour.is_leaving) = (sibling, 0),
-            None => tour.at = at.parent(),
+        let (visit, at) = (inspection.tour.advance(), inspection.tour.at);
+        match visit {
+            Visit::Entered if inspection.holder != Mount::NONE && anchor_at(scope, at.root()).is_none() => return STOP,
+            Visit::Entered if inspection.holder == Mount::NONE && at.root().identity() == scope.holder => {
+                (inspection.climb, inspection.path) = (Climb::from(at), 0);
+            }
+            Visit::Left if at == inspection.holder => inspection.holder = Mount::NONE,
+            Visit::Entered | Visit::Left => {}
+            Visit::Finished => {
+                inspection.is_sound = inspection.has_holder;
+                return STOP;
+            }
+            Visit::Lost => return STOP,
         }
         CONTINUE
     }

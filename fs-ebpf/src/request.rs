@@ -30,6 +30,10 @@ const SILENT: u16 = 1;
 const ANNOUNCED: u16 = 1 << 1;
 /// It would start a container with the wrong mounts.
 const ASTRAY: u16 = 1 << 2;
+/// It would start a program in a privileged container.
+const PRIVILEGED: u16 = 1 << 3;
+/// It sets the mode that the file has.
+const SAME_MODE: u16 = 1 << 4;
 
 impl Request {
     #[inline(always)]
@@ -62,6 +66,26 @@ impl Request {
     #[inline(always)]
     pub fn is_astray(&self) -> bool {
         self.flags & ASTRAY != 0
+    }
+
+    #[inline(always)]
+    pub fn set_privileged(&mut self) {
+        self.flags |= PRIVILEGED;
+    }
+
+    #[inline(always)]
+    pub fn is_privileged(&self) -> bool {
+        self.flags & PRIVILEGED != 0
+    }
+
+    #[inline(always)]
+    pub fn set_same_mode(&mut self, is_same: bool) {
+        self.flags |= if is_same { SAME_MODE } else { 0 };
+    }
+
+    #[inline(always)]
+    pub fn has_same_mode(&self) -> bool {
+        self.flags & SAME_MODE != 0
     }
 
     #[inline(always)]

@@ -13,7 +13,7 @@ use super::caches::Caches;
 use super::links::{Links, Route};
 use super::temporary::Temporary;
 use super::{List, Survey, TaskId, User, Worktree, host, object_stores, paths};
-use crate::layout::{Layout, Place};
+use crate::layout::{Layout, LayoutError, Place};
 use crate::policy::rulebook::{Bar, PROTECT, USE};
 use crate::policy::{Pattern, Policy, Rule, Source};
 use crate::text::quoted;
@@ -25,6 +25,9 @@ pub enum TermsError {
     /// A path could not be examined.
     #[error("cannot look up {}", quoted(.0))]
     Lookup(BString, #[source] io::Error),
+    /// The workspace is on a filesystem where no policy can be exact.
+    #[error(transparent)]
+    Layout(#[from] LayoutError),
     /// The task's worktree is missing, or is reached through a link.
     #[error("the task {0} has no worktree here; make it with `fs-agent task start {0}`")]
     NoWorktree(TaskId),
@@ -195,6 +198,9 @@ pub struct Terms {
     /// The worktree that this run is kept to, and those of the runs around it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) worktrees: Vec<Worktree>,
+    /// Whether a container that is as strong as the host's root is kept from starting.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    refuses_privileged: bool,
     #[serde(skip)]
     caches: Option<Caches>,
     #[serde(skip)]
@@ -227,6 +233,7 @@ impl Terms {
         layout: &Layout,
         mut survey: Survey,
     ) -> Result<Self, TermsError> {
+        layout.check_case(None)?;
         let mut clauses = linked(&policy, paths::workspace(layout), layout, &mut survey.links)?;
         clauses.extend(object_stores::clauses(layout, &mut survey.links)?);
         let host::Rules { grants, clauses, caches, temporary } =
@@ -236,6 +243,7 @@ impl Terms {
             clauses,
             hosts: vec![grants],
             worktrees: Vec::new(),
+            refuses_privileged: false,
             caches: Some(caches),
             temporary,
         })
@@ -251,6 +259,7 @@ impl Terms {
         layout: &Layout,
         root: BorrowedFd<'_>,
     ) -> Result<Self, TermsError> {
+        layout.check_case(Some(root))?;
         let mut links = Links::new(Some(root));
         let mut clauses = linked(&policy, paths::workspace(layout), layout, &mut links)?;
         clauses.extend(object_stores::clauses(layout, &mut links)?);
@@ -260,6 +269,7 @@ impl Terms {
             clauses,
             hosts: Vec::new(),
             worktrees: Vec::new(),
+            refuses_privileged: false,
             caches: None,
             temporary: None,
         })
@@ -350,6 +360,16 @@ impl Terms {
         Ok(())
     }
 
+    /// Keeps a container that is as strong as the host's root from starting.
+    pub fn refuse_privileged(&mut self) {
+        self.refuses_privileged = true;
+    }
+
+    /// See [`Self::refuse_privileged`].
+    pub fn refuses_privileged(&self) -> bool {
+        self.refuses_privileged
+    }
+
     /// Lets the run connect to the socket at `place`, unless a rule denies it.
     pub fn allow_connect(&mut self, place: &Place) {
         for grants in &mut self.hosts {
@@ -380,8 +400,7 @@ impl Terms {
 
     /// The patterns that take rights away outside the workspace, each after those rights.
     pub fn barred_outside(&self) -> impl Iterator<Item = (Rights, &Pattern)> {
-        let bars =
-            self.clauses.iter().map(Clause::bar).filter(|bar| bar.removes.contains(Rights::WRITE));
+        let bars = self.clauses.iter().map(Clause::bar).filter(|bar| bar.removes != Rights::NONE);
         bars.filter(|bar| bar.pattern.is_absolute()).map(|bar| (bar.removes, bar.pattern))
     }
 
@@ -411,7 +430,7 @@ fn linked(
     links: &mut Links<'_>,
 ) -> Result<Vec<Clause>, TermsError> {
     let workspace = paths::workspace(layout);
-    let deny = policy.deny().iter().map(|rule| (Effect::Deny, rule));
+    let deny = policy.written_deny().iter().map(|rule| (Effect::Deny, rule));
     let mut clauses = Vec::new();
     for (effect, rule) in deny.chain(policy.protect().iter().map(|rule| (Effect::Protect, rule))) {
         // Of the places where a rule for any depth applies, only the top is known without a scan.

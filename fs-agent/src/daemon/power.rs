@@ -57,14 +57,18 @@ impl Service {
         }
     }
 
-    /// Where `view` is the host's, closes the runtimes' sockets, wherever they come to be mounted.
+    /// Keeps a privileged container from starting. Where `view` is the host's, also closes the runtimes' sockets, wherever they come to be mounted.
     pub fn close_sockets(
         &self,
         terms: &mut Terms,
         view: &View,
         context: &Context,
     ) -> Result<(), Failure> {
-        if !view.is_host || self.accepts_root(context) {
+        if self.accepts_root(context) {
+            return Ok(());
+        }
+        terms.refuse_privileged();
+        if !view.is_host {
             return Ok(());
         }
         for socket in self.docker().sockets() {

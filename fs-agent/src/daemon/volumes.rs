@@ -59,7 +59,8 @@ impl View {
         })?;
         // One that cannot be found gets no anchor, and keeps the container from starting.
         let mounts = volumes.iter().flat_map(|volume| self.mounts_of(volume, path(&inside.0)));
-        self.expected = Some(Expected { holder, mounts: mounts.flatten().collect() });
+        let destination = self.is_container.then(|| volumes[0].destination.0.clone());
+        self.expected = Some(Expected { holder, destination, mounts: mounts.flatten().collect() });
         Ok(self)
     }
 

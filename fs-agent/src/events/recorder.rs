@@ -182,6 +182,9 @@ fn in_words(reason: Reason) -> &'static str {
         Reason::GitObject => {
             "a run can add to git's objects, but cannot change or remove those of others"
         }
+        Reason::Privileged => {
+            "the container is privileged, so no policy can hold it (see allow_docker_socket)"
+        }
         Reason::Unreadable => "the path or the caller's arguments could not be read",
     }
 }

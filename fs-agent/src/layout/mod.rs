@@ -7,6 +7,7 @@
 
 #![forbid(unsafe_code)]
 
+mod case;
 mod mounts;
 #[cfg(test)]
 mod tests;
@@ -67,13 +68,19 @@ pub enum LayoutError {
     #[error("no mount holds the workspace {0:?}; inside a chroot, bind-mount its root first")]
     NoMount(BString),
     /// Globs cannot cover every spelling of a name.
-    #[error("{point:?} is on a {kind} filesystem that ignores case, where globs cannot be exact")]
+    #[error(
+        "{point:?} is on a {kind} filesystem that ignores case, where `.ENV` would open a denied \
+         `.env`; keep the project on one that does not, such as a Docker volume"
+    )]
     CaseInsensitive {
         /// Where it is mounted.
         point: BString,
         /// Its type.
         kind: BString,
     },
+    /// A filesystem of the workspace might ignore case.
+    #[error("cannot tell whether the filesystem at {0:?} ignores case")]
+    UnknownCase(BString, #[source] io::Error),
 }
 
 /// A folder from which the files beneath it in the same filesystem are named.

@@ -111,6 +111,18 @@ impl Proxy<'_> {
             .carry_out(|| rustix::fs::ftruncate(self.resolver.reopen(file, OFlags::WRONLY)?, size))
     }
 
+    /// Sets the mode of a file.
+    pub fn chmod(self, file: &Found, mode: Mode) -> Result<()> {
+        let mut subject = file.subject().with_contents(file.status.file_type.is_dir());
+        subject.has_same_mode = mode == file.status.mode;
+        let ruling =
+            self.hear(Operation::Chmod, &subject).enforce(|| check_mounted_writable(file))?;
+        ruling.carry_out(|| match file.status.file_type {
+            FileType::Symlink => Err(Errno::OPNOTSUPP),
+            _ => rustix::fs::chmod(file.handle(), mode),
+        })
+    }
+
     /// Judges `operation`, a change to a file's metadata, and has `act` make it.
     pub fn change<T>(
         self,

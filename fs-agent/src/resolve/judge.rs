@@ -151,11 +151,13 @@ pub(super) enum Position<'a> {
 
 /// A name that is up for judgement.
 pub(super) struct Subject<'a> {
-    position: Position<'a>,
+    pub(super) position: Position<'a>,
     name: std::borrow::Cow<'a, Name>,
     mount: Option<&'a Mount>,
     /// Whether the name is a folder whose own case rule matters too.
     with_contents: bool,
+    /// Whether the operation sets the mode that the file has.
+    pub(super) has_same_mode: bool,
 }
 
 impl Subject<'_> {
@@ -168,14 +170,20 @@ impl Subject<'_> {
 impl Found<'_> {
     pub(super) fn subject(&self) -> Subject<'_> {
         let name = std::borrow::Cow::Borrowed(&self.name);
-        Subject { position: Position::File(self), name, mount: self.mount, with_contents: false }
+        Subject {
+            position: Position::File(self),
+            name,
+            mount: self.mount,
+            with_contents: false,
+            has_same_mode: false,
+        }
     }
 
     /// The name `name` inside this folder.
     pub(super) fn child<'a>(&'a self, name: &'a [u8]) -> Subject<'a> {
         let (position, name) =
             (Position::Entry(self, name), std::borrow::Cow::Owned(self.name.join(name)));
-        Subject { position, name, mount: self.mount, with_contents: false }
+        Subject { position, name, mount: self.mount, with_contents: false, has_same_mode: false }
     }
 }
 
@@ -299,7 +307,7 @@ impl<'a> Proxy<'a> {
         let standing = sight.standing?;
         let is_allowed = operation.needs().is_some_and(|needed| standing.rights.contains(needed));
         if let Some(place) = sight.place.as_ref().filter(|_| is_allowed) {
-            self.judge_file(ward, (operation, side), (place, standing.rights), subject.position)?;
+            self.judge_file(ward, (operation, side), (place, standing.rights), subject)?;
         }
         Ok(standing)
     }

@@ -11,7 +11,7 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::folder_set::parent;
-use super::judge::{Position, Ward};
+use super::judge::{Position, Subject, Ward};
 use super::name::hold_exactly;
 use super::{Found, HOLD, Name, Proxy, Result, Status};
 use crate::layout::Place;
@@ -36,13 +36,13 @@ impl<'a> Proxy<'a> {
         ward: &'a Ward,
         (operation, side): (Operation, Side),
         (place, rights): (&Place, Rights),
-        position: Position<'a>,
+        &Subject { position, has_same_mode, .. }: &Subject<'a>,
     ) -> Result<(), Reason> {
-        let guards_links =
+        let is_governed =
             matches!(place, Place::Workspace(_)) || ward.confinement().terms().governs_host();
         let is_writable = rights.contains(Rights::WRITE);
         let file = Examined { proxy: self, ward, position, is_writable, occupant: OnceCell::new() };
-        ownership::judge(operation, side, rights, guards_links, &file)
+        ownership::judge(operation, side, rights, is_governed && !has_same_mode, &file)
     }
 
     /// The file that has `name` in `folder`, which is not followed.

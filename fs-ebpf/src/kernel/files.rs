@@ -273,6 +273,17 @@ impl Inode {
 }
 
 impl Dentry<Probed> {
+    /// The first bytes of its name, up to one fewer than [`SHORT_NAME`], and then NULs.
+    #[inline(always)]
+    pub fn name_start(self) -> [u64; SHORT_NAME / 8] {
+        let mut words = [0_u64; SHORT_NAME / 8];
+        // SAFETY: the words hold this many bytes, and any bytes are valid words.
+        let bytes =
+            unsafe { core::slice::from_raw_parts_mut(words.as_mut_ptr().cast(), SHORT_NAME) };
+        super::copy_text(bytes, field!(Probed, u64, self.0, DentryName));
+        words
+    }
+
     /// How many names the file has. Zero if there is no file.
     #[inline(always)]
     pub fn links(self) -> u32 {
@@ -397,6 +408,12 @@ const ATTR_FILE: u32 = 1 << 13;
 pub struct Attributes(pub u64);
 
 impl Attributes {
+    /// Whether the mode in them is the one that `file` has.
+    #[inline(always)]
+    pub fn keep_mode_of(self, file: Dentry<Probed>) -> bool {
+        u32::from(field!(Direct, u16, self.0, AttributesMode)) == file.mode()
+    }
+
     /// `None` for the effects of a descriptor that was judged when it was opened: truncation, and
     /// the loss of set-id bits on a write.
     #[inline(always)]

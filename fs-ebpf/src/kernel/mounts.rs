@@ -8,6 +8,23 @@ use super::read::{Probed, Reader, field, member, probe};
 const CHILDREN: i16 = Field::MountChildren.marker();
 const SIBLINGS: i16 = Field::MountSiblings.marker();
 
+/// A `struct mnt_namespace`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Mounts(pub u64);
+
+impl Mounts {
+    #[inline(always)]
+    pub fn root(self) -> Mount {
+        Mount(field!(Probed, u64, self.0, MountsRoot))
+    }
+
+    /// Takes a value that no namespace has had whenever a mount comes or goes. It starts at zero.
+    #[inline(always)]
+    pub fn event(self) -> u64 {
+        field!(Probed, u64, self.0, MountsEvent)
+    }
+}
+
 /// A `struct mount`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
@@ -31,6 +48,12 @@ impl Mount {
     #[inline(always)]
     pub fn parent(self) -> Self {
         Self(field!(Probed, u64, self.0, MountParent))
+    }
+
+    /// What it covers in its parent.
+    #[inline(always)]
+    pub fn point(self) -> Dentry<Probed> {
+        Dentry::at(field!(Probed, u64, self.0, MountPoint))
     }
 
     #[inline(always)]

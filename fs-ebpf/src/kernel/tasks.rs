@@ -4,8 +4,11 @@ use aya_ebpf::helpers::generated::bpf_get_current_task;
 use fs_common::fields::Field;
 
 use super::files::Dentry;
+use super::mounts::Mounts;
 use super::read::{Probed, Reader, field, member, probe};
 
+const CAP_SYS_MODULE: u32 = 1 << 16;
+const CAP_SYS_RAWIO: u32 = 1 << 17;
 const CAP_SYS_ADMIN: u32 = 1 << 21;
 
 /// A `struct task_struct`.
@@ -23,8 +26,23 @@ impl Task {
     #[inline(always)]
     pub fn is_host_root(self) -> bool {
         let cred = field!(Probed, u64, self.0, TaskCred);
-        field!(Probed, u32, cred, CredEffective) & CAP_SYS_ADMIN != 0
-            && field!(Probed, u32, field!(Probed, u64, cred, CredNamespace), NamespaceLevel) == 0
+        field!(Probed, u32, cred, CredEffective) & CAP_SYS_ADMIN != 0 && is_of_host(cred)
+    }
+
+    /// Whether a runtime has put it in a container, and left it the means to be the host's root.
+    /// The runtime is its parent, and stays outside.
+    #[inline(always)]
+    pub fn enters_privileged_container(self) -> bool {
+        let cred = field!(Probed, u64, self.0, TaskCred);
+        field!(Probed, u32, cred, CredBounding) & (CAP_SYS_ADMIN | CAP_SYS_MODULE | CAP_SYS_RAWIO)
+            != 0
+            && is_of_host(cred)
+            && self.mounts() != Self(field!(Probed, u64, self.0, TaskParent)).mounts()
+    }
+
+    #[inline(always)]
+    pub fn mounts(self) -> Mounts {
+        Mounts(field!(Probed, u64, field!(Probed, u64, self.0, TaskProxy), ProxyMounts))
     }
 
     /// Whether the kernel has lent it root's credentials, as overlayfs does for its layers. Core
@@ -51,6 +69,12 @@ impl Task {
     pub fn cgroup(self) -> Cgroup {
         Cgroup(field!(Probed, u64, field!(Probed, u64, self.0, TaskCgroups), SetCgroup))
     }
+}
+
+/// Whether a `struct cred` is of the first user namespace.
+#[inline(always)]
+fn is_of_host(cred: u64) -> bool {
+    field!(Probed, u32, field!(Probed, u64, cred, CredNamespace), NamespaceLevel) == 0
 }
 
 /// A `struct cgroup`.

@@ -30,7 +30,9 @@ fn shared(word: &str, path: &str) -> Refusal {
 fn a_file_with_names_that_the_run_did_not_make_is_replaced_but_never_changed() {
     let project = Project::with(&["patch", "plain"]);
     let store = project.outside().display().to_string();
-    project.sh(&format!("for f in a b c; do echo good >{store}/$f; ln {store}/$f $f; done"));
+    project.sh(&format!(
+        "for f in a b c; do echo good >{store}/$f; ln {store}/$f $f; done; chmod 644 a"
+    ));
     let mut trial = project.trial(&json!({}));
     for (word, op) in IN_PLACE {
         trial.refuses(op("a".into()), shared(word, "a"));
@@ -38,6 +40,7 @@ fn a_file_with_names_that_the_run_did_not_make_is_replaced_but_never_changed() {
     let outside = format!("{store}/a");
     trial.refuses(Op::write(&outside), shared("write", &outside));
     trial.allows(Op::read("a"));
+    trial.allows(Op::Chmod("a".into(), 0o644));
     trial.changes(Op::truncate("plain"));
 
     // Neither one more name nor one fewer makes it the run's.

@@ -52,6 +52,29 @@ fn a_cgroup_and_its_descendants_are_governed_and_nobody_else() {
 }
 
 #[test]
+fn a_filesystem_that_is_mounted_in_the_workspace_later_is_closed() {
+    let (_daemon, project) = (Daemon::get(), Project::with(FILES));
+    let cgroup = Cgroup::new("/late");
+    ask("register", &cgroup.registration("late", &project, &policy())).unwrap();
+    let mut inside = cgroup.probe(&project);
+    assert_eq!(read(&mut inside, "/etc/passwd"), Ok(0));
+    let outside = project.outside().display().to_string();
+    project.sh(&format!(
+        "for point in docs {outside}; do mount -t tmpfs none $point; echo x >$point/.env; done"
+    ));
+    let found = [read(&mut inside, "docs/.env"), open(&mut inside, "docs/new", libc::O_CREAT)];
+    let others =
+        ["src/a.c", "/etc/passwd", &format!("{outside}/.env")].map(|it| read(&mut inside, it));
+    let listing = project.sh(&format!("ls -A docs; umount --lazy docs {outside}"));
+    assert_eq!((found, others), ([refused(); 2], [Ok(0); 3]));
+    if is_bpf() {
+        assert_eq!(listing, ".env\n");
+        assert_eq!(first_logged("late", "denied")["data"]["reason"], "unknown_mount");
+    }
+    ask("release", &json!({"run": "late"})).unwrap();
+}
+
+#[test]
 fn registering_again_changes_nothing_and_a_snapshot_cannot_be_replaced() {
     let (_daemon, project) = (Daemon::get(), Project::with(FILES));
     let (first, second) = (Cgroup::new("/again-1"), Cgroup::new("/again-2"));

@@ -177,20 +177,51 @@ fn a_folder_that_ignores_case_is_refused() {
     trial.finish();
 }
 
+#[track_caller]
+fn stops(project: &Project) {
+    let launch = project.launch(&json!({"deny": ["**/.env"]}));
+    let done = launch.command(&["touch", "started"]).output().unwrap();
+    let said = String::from_utf8_lossy(&done.stderr);
+    assert_eq!(done.status.code(), Some(125), "{said}");
+    assert!(said.contains("that ignores case"), "{said}");
+    assert!(!project.path("started").exists());
+}
+
+/// The mount table shows both shares as plain FUSE.
+#[test]
+fn a_share_is_tried_and_stops_the_launch_only_if_it_ignores_case() {
+    let mut stage = Stage::new();
+    let (folding, exact) = (stage.format("mkfs.vfat", "vfat"), stage.project.beside("exact"));
+    std::fs::create_dir(&exact).unwrap();
+    let share = |stage: &mut Stage, source: &str, name: &str| {
+        let point = stage.project.beside(name);
+        stage.project.sh(&format!("mkdir {0}; bindfs {source} {0}", point.display()));
+        stage.unmount_at_end(point.clone());
+        point
+    };
+    let folding = share(&mut stage, &folding, "folding-share");
+    let exact = share(&mut stage, exact.to_str().unwrap(), "exact-share");
+
+    stage.project.move_root(exact);
+    stage.project.add(&[".env", ".git/objects/ab/cdef"]);
+    let mut trial = stage.project.trial(&json!({"deny": ["**/.env"]}));
+    trial.refuses(Op::read(".env"), denied("read", ".env"));
+    trial.fails(Op::read(".ENV"), Errno::NOENT);
+    // FUSE makes a file in the course of a look-up, and it is still the run's own.
+    trial.changes(Op::create(".git/objects/ab/draft"));
+    trial.changes(Op::unlink(".git/objects/ab/draft"));
+    trial.finish();
+
+    stage.project.move_root(folding);
+    stops(&stage.project);
+    assert_eq!(stage.project.sh("ls -A"), "");
+    stage.project.add(&["1", ".env"]);
+    stops(&stage.project);
+}
+
 #[test]
 fn a_filesystem_that_ignores_case_stops_the_launch() {
     let mut stage = Stage::new();
-    let stops = |project: &Project| {
-        let done = project
-            .launch(&json!({"deny": ["**/.env"]}))
-            .command(&["touch", "started"])
-            .output()
-            .unwrap();
-        let said = String::from_utf8_lossy(&done.stderr);
-        assert_eq!(done.status.code(), Some(125), "{said}");
-        assert!(said.contains("ignores case"), "{said}");
-        assert!(!project.path("started").exists());
-    };
     let place = stage.format("mkfs.vfat", "vfat");
     assert!(stage.project.launch(&json!({})).command(&["true"]).status().unwrap().success());
     stage.mount(&format!("--bind '{place}'"), "stick");

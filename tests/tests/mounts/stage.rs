@@ -51,6 +51,11 @@ impl Stage {
         shown
     }
 
+    /// Takes over a mount that another command has made.
+    pub fn unmount_at_end(&mut self, point: PathBuf) {
+        self.points.push(point);
+    }
+
     /// Makes a filesystem with the command `mkfs` and mounts it outside the workspace.
     pub fn format(&mut self, mkfs: &str, name: &str) -> String {
         let image = self.project.beside(&format!("{name}.img")).display().to_string();

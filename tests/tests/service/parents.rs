@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::container::{Container, ONLY_ONE_READ, POLICY, READ_BOTH, answer, register};
-use crate::host::{AS_KERNEL, Host, has_bpf, listed, sh, use_cgroup_driver, workspace};
+use crate::host::{AS_KERNEL, Host, attempt, has_bpf, listed, sh, use_cgroup_driver, workspace};
 
 #[test]
 fn a_container_under_a_registered_parent_is_held_from_its_first_command() {
@@ -37,6 +37,29 @@ fn a_container_under_a_registered_parent_is_held_from_its_first_command() {
         assert!(!Path::new("/sys/fs/cgroup").join(&cgroup[1..]).exists());
     }
     use_cgroup_driver("systemd");
+}
+
+#[test]
+fn a_privileged_container_under_a_parent_never_runs_unconfined() {
+    let (host, project) = (Host::alone(), workspace(&[]));
+    let flags = format!("--cgroup-parent --workspace {}", project.root().display());
+    let parent = answer(register(AS_KERNEL, "mighty", &flags));
+    let parent = parent["cgroup_parent"].as_str().unwrap();
+    // With the daemon down, only the kernel stands in the way.
+    sh("systemctl stop fs-agent.socket fs-agent.service");
+    for (name, power) in
+        [("mighty-1", "--privileged --pid=host"), ("mighty-2", "--cap-add=SYS_MODULE")]
+    {
+        let (sandbox, flags) = (Container(name), format!("--cgroup-parent {parent} {power}"));
+        sandbox.try_start(&host, &project, &flags, &format!("touch /scratch/{name}; exit"));
+        attempt(&format!("timeout 120 docker wait {name}"));
+        assert_eq!(project.beside("scratch").join(name).exists(), !has_bpf(), "{power}");
+    }
+    sh("systemctl start fs-agent.service");
+    if has_bpf() {
+        assert_eq!(host.event("mighty", "denied")["data"]["reason"], "privileged");
+    }
+    sh("fs-agent release mighty");
 }
 
 #[test]

@@ -115,6 +115,19 @@ fn a_workspace_that_the_host_replaces_is_never_open() {
 }
 
 #[test]
+fn a_replaced_workspace_is_not_found_in_another_volume() {
+    let (host, project) = (Host::alone(), workspace(&[]));
+    project.sh("cp -a . ../previous");
+    let flags = format!("--volume {}:/old/workspace", project.beside("previous").display());
+    let sandbox = Container::start(&host, "swapped", &project, &flags, "");
+    sandbox.register("").succeeded();
+    project.sh("cd ..; mv project aside; mv previous project; mv aside previous");
+    assert_eq!(restarts_unwatched("swapped"), !has_bpf());
+    recovers("swapped");
+    assert_eq!(sandbox.exec(READ_BOTH).succeeded(), ONLY_ONE_READ);
+}
+
+#[test]
 fn a_volume_below_the_workspace_is_governed_through_restarts() {
     let (host, project) = (Host::alone(), workspace(&["vendor/", "again/"]));
     project.sh("mkdir ../vendor; printf lib >../vendor/lib.c; echo key >../vendor/.env

@@ -6,8 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 
 use aya::Ebpf;
 use aya::programs::{Program, RawTracePointRunOptions, TestRun};
+use bstr::{BString, ByteSlice};
 use fs_common::automaton::Rights;
-use fs_common::maps::{Identity, InodeId, Scope, filter_bit};
+use fs_common::maps::{Identity, InodeId, Scope, filter_bit, path_hash};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
@@ -40,6 +41,8 @@ pub struct Site<'a> {
 pub struct Expected {
     /// The root of the one that holds the workspace.
     pub holder: OwnedFd,
+    /// Where the container must have that one, if that is known.
+    pub destination: Option<BString>,
     /// The roots of all that may be inside that one, and their names unless the layout has others.
     pub mounts: Vec<(OwnedFd, Option<Place>)>,
 }
@@ -124,7 +127,7 @@ impl Identifier<'_> {
                 _ => return Err(ScopeError::Ambiguous(path.into())),
             }
         }
-        if let Some(Expected { holder, mounts }) = site.expected {
+        if let Some(Expected { holder, mounts, .. }) = site.expected {
             if site.may_restart() {
                 survey.holder = self.identify(holder.as_fd())?.inode;
             }
@@ -156,6 +159,18 @@ impl<'a> Site<'a> {
     /// A restarted container has new mounts outside its workspace, in which no rule would hold.
     pub(super) fn may_restart(self) -> bool {
         !(self.is_container && self.confinement.terms().reaches_outside())
+    }
+
+    /// The [`Scope::holder_path`].
+    pub(super) fn holder_path(self) -> u64 {
+        let destination = self.expected.and_then(|expected| expected.destination.as_ref());
+        let names = destination.into_iter().flat_map(|path| path.rsplit_str("/"));
+        names.filter(|name| !name.is_empty()).fold(0, |rest, name| {
+            // The kernel keeps the last byte for a NUL.
+            let mut start = [0; 32];
+            start.iter_mut().take(31).zip(name).for_each(|(to, byte)| *to = *byte);
+            path_hash(rest, name.len(), bytemuck::cast(start))
+        })
     }
 
     /// The paths that need an anchor, and their names.
@@ -193,7 +208,9 @@ impl Survey {
     pub fn flags(&self, site: Site<'_>) -> u32 {
         let host = if site.confinement.terms().governs_host() { Scope::GOVERNS_HOST } else { 0 };
         let containers = if site.expected.is_some() { Scope::STARTS_CONTAINERS } else { 0 };
-        host | containers | if self.may_fold { Scope::MAY_FOLD } else { 0 }
+        let is_refused = site.expected.is_some() && site.confinement.terms().refuses_privileged();
+        let privileged = if is_refused { Scope::REFUSES_PRIVILEGED } else { 0 };
+        host | containers | privileged | if self.may_fold { Scope::MAY_FOLD } else { 0 }
     }
 
     /// The [`Scope::root_dentry`].

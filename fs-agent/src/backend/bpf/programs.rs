@@ -16,8 +16,17 @@ use super::types::{BTF, Types};
 use super::{Scopes, StartError};
 
 const PINS: &str = "/sys/fs/bpf/fs-agent";
-const MAPS: [&str; 8] =
-    ["SHARED", "ANCHORS", "CGROUPS", "PATHS", "RECORDS", "MADE", "CREATING", "REMOVING"];
+const MAPS: [&str; 9] = [
+    "SHARED",
+    "ANCHORS",
+    "CGROUPS",
+    "PATHS",
+    "RECORDS",
+    "MADE",
+    "CREATING",
+    "REMOVING",
+    "LATE_MOUNTS",
+];
 /// The one program that is run by hand, not attached.
 pub const IDENTIFY: &str = "identify";
 /// Where one of these hooks is missing, so is its system call, or another hook sees it.

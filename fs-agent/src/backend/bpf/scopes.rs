@@ -205,7 +205,7 @@ impl Scopes {
         (scope.anchors, scope.start, scope.root) = (set.number, start, survey.workspace.inode);
         (scope.flags, scope.filter, scope.root_dentry) =
             (survey.flags(site), filter(&survey.anchors), survey.shortcut());
-        scope.holder = survey.holder;
+        (scope.holder, scope.holder_path) = (survey.holder, site.holder_path());
         self.free.pop();
         self.memory.set_scope(slot, &scope);
         self.levels[level as usize] += 1;
@@ -265,6 +265,8 @@ impl Scopes {
             self.sets.store(&self.memory, site.confinement, &survey.anchors, Quota::Full, names)?;
         let flags = survey.flags(site);
         live.workspace = survey.held;
+        let holder_path = self.memory.scope_long(live.slot, offset_of!(Scope, holder_path));
+        holder_path.store(site.holder_path(), SeqCst);
         self.widen_filter(serial, &survey.anchors);
         self.set_flags(serial, flags);
         self.swap(serial, set);

@@ -38,10 +38,8 @@ fn change(
 }
 
 pub fn chmod(call: &Call, target: Target, mode: Arg) -> Outcome {
-    change(call, Operation::Chmod, target, |file| match file.status().file_type {
-        FileType::Symlink => Err(Errno::OPNOTSUPP),
-        _ => rustix::fs::chmod(file.handle(), permissions(mode)),
-    })
+    let file = target.find(call)?;
+    done(call.confirmed()?.chmod(&file, permissions(mode)))
 }
 
 pub fn chown(call: &Call, target: Target, user: Arg, group: Arg) -> Outcome {
