@@ -1,7 +1,8 @@
 //! There is no gap between a check and its use.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixListener;
+use std::process::Stdio;
 
 use fs_tests::{Project, Snapshot};
 use serde_json::json;
@@ -37,6 +38,21 @@ fn another_run_cannot_slip_a_folder_into_the_rename_of_a_file() {
     let printed = String::from_utf8(printed.unwrap().stdout).unwrap();
     assert!(printed.starts_with("0 leaks"), "{printed}");
     assert!(!project.path("out/prod.yaml").exists());
+}
+
+#[test]
+fn another_run_cannot_lead_a_bind_into_a_protected_folder() {
+    let project = Project::with(&["shut/", "swap/", "spare -> shut"]);
+    let (race, policy) = (compile(&project, "race", RACE), json!({"protect": ["shut/**"]}));
+    let mut binder = project.launch(&policy).command(&[&race, "bind"]);
+    let mut binder = binder.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut lines = BufReader::new(binder.stdout.take().unwrap()).lines().map(Result::unwrap);
+    lines.next().unwrap();
+    let mut swapper = project.launch(&policy).command(&[&race, "relink"]).spawn().unwrap();
+    let printed = lines.next();
+    swapper.kill().and_then(|()| swapper.wait()).and_then(|_| binder.wait()).unwrap();
+    assert!(printed.as_ref().is_some_and(|it| it.starts_with("0 leaks")), "{printed:?}");
+    assert!(!project.path("shut/socket").exists());
 }
 
 /// The drop-in launcher has no help from Landlock here, on any ABI.

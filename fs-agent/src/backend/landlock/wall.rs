@@ -132,6 +132,12 @@ pub(super) fn around_nested(kernel: Kernel) -> Result<Wall, LandlockError> {
     Wall::new(kernel, sockets | AccessFs::MakeBlock, scopes)
 }
 
+/// Lets a thread of the broker make a socket only beneath the `held` folder.
+pub(super) fn around_bind(kernel: Kernel, held: OwnedFd) -> Result<Wall, LandlockError> {
+    let mut wall = Wall::new(kernel, AccessFs::MakeSock.into(), BitFlags::EMPTY)?;
+    wall.grant(held, AccessFs::MakeSock.into()).map(|()| wall)
+}
+
 fn seals(kernel: Kernel) -> (BitFlags<AccessFs>, BitFlags<Scope>) {
     if kernel.seals_sockets() {
         (AccessFs::ResolveUnix.into(), Scope::Signal | Scope::AbstractUnixSocket)

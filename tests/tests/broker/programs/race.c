@@ -3,6 +3,8 @@
 //   race paths      rewrites its path and swaps links, while it reads and changes shut/file
 //   race swap       exchanges the file services/f with the folder services/a, until it is killed
 //   race rename     moves services/f to out, which must never take that folder along
+//   race relink     exchanges the folder swap with the link spare, until it is killed
+//   race bind       binds swap/socket, which must never land in shut
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
@@ -10,8 +12,10 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 #include <sys/xattr.h>
 #include <time.h>
 #include <unistd.h>
@@ -91,10 +95,26 @@ static void move_out(void) {
   }
 }
 
+static void bind_sockets(void) {
+  struct sockaddr_un address = {AF_UNIX, "swap/socket"};
+  int folder = open("swap", O_PATH);
+  puts("ready");
+  fflush(stdout);
+  while (going() && !leaks) {
+    int fd = socket(AF_UNIX, SOCK_DGRAM, 0);
+    count(bind(fd, (struct sockaddr *)&address, sizeof address));
+    leaks += !access("shut/socket", F_OK);
+    unlinkat(folder, "socket", 0);
+    close(fd);
+  }
+}
+
 int main(int argc, char **argv) {
   if (argc != 2) return 2;
   if (!strcmp(argv[1], "paths")) paths();
   if (!strcmp(argv[1], "rename")) move_out();
+  if (!strcmp(argv[1], "bind")) bind_sockets();
+  while (!strcmp(argv[1], "relink")) renameat2(AT_FDCWD, "swap", AT_FDCWD, "spare", RENAME_EXCHANGE);
   while (!strcmp(argv[1], "swap"))
     renameat2(AT_FDCWD, "services/f", AT_FDCWD, "services/a", RENAME_EXCHANGE);
   printf("%ld leaks, with %ld allowed and %ld refused\n", leaks, allowed, refused);

@@ -5,16 +5,18 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
+use bstr::ByteSlice;
 use fs_common::rules::{Operation, Reason};
 use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use super::done;
-use crate::backend::landlock::call::{Arg, Call, Outcome};
+use crate::backend::landlock::call::{Arg, Call, Outcome, Path};
 use crate::backend::landlock::procfs::octal;
 use crate::backend::landlock::unconnected::Settings;
-use crate::resolve::{Caller, Found, Identity, Status};
+use crate::backend::landlock::wall;
+use crate::resolve::{Caller, Found, Identity, Location, Status};
 use crate::sys;
 use crate::sys::seccomp::Reply;
 
@@ -178,7 +180,10 @@ fn bind_unix(call: &Call, socket: &OwnedFd, address: &[u8], name: &[u8]) -> Resu
     let is_unix = rustix::net::sockopt::socket_domain(socket)? == AddressFamily::UNIX;
     if is_unix && name.first().is_some_and(|&first| first != 0) {
         let path = call.path_from(Arg::new(libc::AT_FDCWD), name.into())?;
-        let bind = |path: &[u8]| sys::socket::bind(socket.as_fd(), &[&UNIX, path].concat());
+        let bind = |text: &[u8]| {
+            let bind = || sys::socket::bind(socket.as_fd(), &[&UNIX, text].concat());
+            if text.contains(&b'/') { within_folder(call, &path, bind) } else { bind() }
+        };
         let made = call.confirmed()?.bind(path.location(), bind)?;
         return call.broker.sockets.note_file(call, made);
     }
@@ -193,6 +198,24 @@ fn bind_unix(call: &Call, socket: &OwnedFd, address: &[u8], name: &[u8]) -> Resu
         Some(name) => call.broker.sockets.note_name(call, name, socket),
         None => Ok(()),
     }
+}
+
+/// Runs `bind` in a thread that can make a socket only beneath the folder of `path`. The kernel
+/// walks the path again, and a second run could have put a link on it.
+fn within_folder(call: &Call, path: &Path, bind: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+    let (folder, name) = path.text.split_at(path.text.rfind_byte(b'/').map_or(0, |at| at + 1));
+    let folder = Location { path: &[folder, b"."].concat(), ..path.location() };
+    let folder = call.proxy().find(folder, true)?;
+    if !call.proxy().allows(Operation::Create, &folder, name) {
+        return Err(call.proxy().refuse(Operation::Create, Reason::Unstable));
+    }
+    let held = rustix::io::fcntl_dupfd_cloexec(folder, 0)?;
+    let wall = wall::around_bind(call.broker.kernel, held).map_err(|_| Errno::NOMEM)?;
+    std::thread::scope(|scope| {
+        let guarded = || wall.raise().map_err(|_| Errno::ACCESS).and_then(|()| bind());
+        let thread = std::thread::Builder::new().spawn_scoped(scope, guarded);
+        thread.map_err(|_| Errno::NOMEM)?.join().unwrap_or(Err(Errno::IO))
+    })
 }
 
 pub fn connect(call: &Call, fd: Arg, at: Arg, size: Arg) -> Outcome {
