@@ -64,12 +64,17 @@ fn drop_in(project: &Project, accept: &str, words: &[&str]) -> (i32, String, Str
 
 #[test]
 fn the_drop_in_launcher_closes_a_tracked_file_and_goes_on() {
-    let project = repository("true");
+    // Git reads a file again if it is as new as the index.
+    let project = repository("touch -d yesterday secrets/key");
+    project.sh("git config user.name test; git config user.email test@localhost");
     let (_, stdout, stderr) = drop_in(&project, "0", &SHOW);
     assert!(!stdout.contains("hidden"), "{stdout}");
     assert!(stderr.contains("closed git's copies of secrets/key"), "{stderr}");
-    let work = ["sh", "-c", "git show HEAD:src/a.c >/dev/null && rm src/a.c && echo done"];
-    assert_eq!(drop_in(&project, "0", &work), (0, "done\n".into(), String::new()));
+    // The new file changes the tree that names the closed blob.
+    let script = "rm src/a.c; echo b >b; git add b; git commit -qam two; git log --format=%s";
+    let (status, stdout, stderr) = drop_in(&project, "0", &["sh", "-ec", script]);
+    assert_eq!((status, &*stdout), (0, "two\none\n"), "{stderr}");
+    project.sh("git fsck --strict");
     assert_eq!(drop_in(&project, "1", &SHOW), (0, "hidden\n".into(), String::new()));
 }
 
@@ -88,7 +93,7 @@ fn the_drop_in_launcher_closes_all_objects_of_a_damaged_repository() {
 fn an_older_copy_is_closed_and_git_still_works() {
     let (project, policy) = (repository("true"), json!({"deny": ["secrets/**"]}));
     project.sh("git config user.name test; git config user.email test@localhost
-         git rm -qr secrets; git commit -qm two; git gc -q
+         git rm -qr secrets; echo secrets >.gitignore; git add .; git commit -qm two; git gc -q
          git clone -q --bare --no-local . remote.git; echo remote.git >.git/info/exclude");
     let run = |script: &str| outcome(project.launch(&policy).command(&["sh", "-ec", script]));
     let (_, stdout, stderr) = run("git log -p; git cat-file --batch-all-objects --batch");
@@ -104,6 +109,9 @@ fn an_older_copy_is_closed_and_git_still_works() {
          git checkout -q -; echo more >>src/a.c; git commit -qam three; git merge -q --no-edit side
          git log -p -- src; git blame src/a.c; git push -q remote.git HEAD; git fetch -q remote.git");
     assert_eq!((status, &*stderr), (0, ""));
+    // Blame compares the new file with the one that the same commit removed.
+    let (status, stdout, stderr) = run("git blame .gitignore; git log -p --stat");
+    assert!(status == 0 && stdout.contains("+(fs-agent: this run may not read"), "{stderr}");
     project.sh("git fsck --strict; git gc -q; git show HEAD~3:secrets/key | grep -q hidden");
 }
 

@@ -85,6 +85,7 @@ fn run(words: &[OsString]) -> Result<ExitCode> {
     if STARTING_GC.iter().any(|name| is(name)) {
         real.args(["-c", "gc.auto=0"]);
     }
+    super::placeholders::offer(&mut real, options, command);
     real.args(words);
     match start {
         Start::Watched(edits) => return watch(&git, real, &edits),

@@ -14,6 +14,7 @@ mod edits;
 pub mod front;
 mod logs;
 mod passwords;
+mod placeholders;
 mod real;
 mod scan;
 mod secrets;

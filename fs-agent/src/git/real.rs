@@ -176,7 +176,7 @@ fn start_folder(options: &[OsString]) -> PathBuf {
 
 /// The real path of the git folder that git will use. Git cannot be asked, since it would stop at
 /// the closed settings.
-fn git_folder(options: &[OsString]) -> Option<PathBuf> {
+pub(super) fn git_folder(options: &[OsString]) -> Option<PathBuf> {
     let (scan, folder) = (Scan::new(None, None), start_folder(options).canonicalize().ok()?);
     let apart = options.windows(2).rfind(|pair| pair[0] == "--git-dir").map(|it| it[1].clone());
     let joined = options.iter().find_map(|it| it.as_encoded_bytes().strip_prefix(b"--git-dir="));

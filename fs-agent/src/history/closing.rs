@@ -11,35 +11,29 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
-use gix_hash::{ObjectId, oid};
+use gix_hash::ObjectId;
 use gix_object::Kind;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::cache::{Cache, Key};
-use super::disk::{Disk, file_below};
+use super::disk::Disk;
 use super::folder::PackFolder;
 use super::listing::{self, Listing, loose_file};
 use super::moving::{Moves, Part};
-use super::objects::{Loose, Objects};
+use super::objects::Loose;
 use super::pack::Pack;
 use super::progress::Progress;
-use super::reach::is_readable;
-use super::records;
 use super::repository::{Repository, Store};
-use super::scan::blob_id;
 use super::sieve::{Mapping, Paths};
-use super::survey::walk_index;
 use super::table::Table;
-use super::trees::{Entry, Visitor};
 use super::verdicts::Verdicts;
+use super::{placeholders, records};
 use crate::confinement::Confinement;
 
 /// One look, one under the lock, one to confirm; the rest are for a git that works meanwhile.
 const LOOKS_MAX: usize = 8;
 const LEFTOVERS_MAX: usize = 64;
-/// The bytes of files that may be hashed to show that the run can read them anyway.
-const PROOF_MAX: u64 = 1 << 30;
 
 /// One repository, as one run sees it.
 pub(super) struct Job<'a> {
@@ -198,7 +192,14 @@ impl<'a> Job<'a> {
                 }
             }
         }
-        is_done.then(|| self.rules(&listings)).transpose()
+        if !is_done {
+            return Ok(None);
+        }
+        for (number, part) in recorded.iter().filter(|(number, _)| self.is_open[*number]) {
+            // Without them some commands fail that need not, and nothing worse.
+            _ = placeholders::make(&stores[*number].folder, part.ids.iter());
+        }
+        self.rules(&listings).map(Some)
     }
 
     /// Takes the lock of a store, or if that is held, makes the changes.
@@ -221,60 +222,6 @@ impl<'a> Job<'a> {
         work.moved.extend(moves.ids().filter_map(|id| paths.get(id).cloned()));
         let prefix = self.own_prefix(store);
         copies.iter().try_for_each(|part| part.reopen(self, folder, &prefix, &mut work.progress))
-    }
-
-    /// The blobs among `paths` that the run may have: it may read the path for which one was
-    /// closed, or a tracked file that it may read has the very same contents now.
-    fn readable_anyway(
-        &self,
-        paths: &FxHashMap<ObjectId, PathBuf>,
-    ) -> io::Result<FxHashSet<ObjectId>> {
-        struct Proofs<'a>(&'a FxHashMap<ObjectId, PathBuf>, Paths<'a>, Vec<(ObjectId, Vec<u8>)>);
-
-        impl Visitor for Proofs<'_> {
-            fn enters(&mut self, _: &[u8], _: &oid) -> bool {
-                false
-            }
-
-            fn visit(&mut self, path: &[u8], entry: Entry) -> io::Result<()> {
-                if let Entry::Contents(id) = entry
-                    && self.0.contains_key(&id)
-                    && self.1.is_readable(path) == Some(true)
-                {
-                    self.2.push((id, path.into()));
-                }
-                Ok(())
-            }
-        }
-
-        let (workspace, inside) =
-            (self.confinement.layout().workspace(), self.confinement.inside());
-        let may_read = |path: &Path| {
-            let path = path.strip_prefix(workspace).map(|path| path.as_os_str().as_bytes());
-            path.is_ok_and(|path| is_readable(inside, inside.state_of(path)))
-        };
-        let mut readable: FxHashSet<_> =
-            paths.iter().filter(|(_, path)| may_read(path)).map(|(id, _)| *id).collect();
-        let own = &self.repository.own;
-        if readable.len() < paths.len()
-            && let Some(index) = self.disk.file(&own.join("index"))?
-            && let Some(top) = self.disk.find(self.top)?
-        {
-            let mut proofs = Proofs(paths, self.paths(), Vec::new());
-            let mut objects = Objects::new(self.disk, &self.repository.stores);
-            walk_index(&mut objects, own, &index, self.hash, &mut proofs)?;
-            let mut budget = PROOF_MAX;
-            for (id, path) in proofs.2 {
-                // A run can write the index, so the file is judged by where it really is.
-                if let Ok(Some(file)) = file_below(&top, Path::new(OsStr::from_bytes(&path)))
-                    && may_read(&self.disk.real_path(&file)?)
-                    && blob_id(&file, self.hash, &mut budget) == Some(id)
-                {
-                    readable.insert(id);
-                }
-            }
-        }
-        Ok(readable)
     }
 
     /// The blobs among `paths` that any run can read in `store`.

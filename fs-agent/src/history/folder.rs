@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{AtFlags, FlockOperation, Mode, OFlags};
+use rustix::fs::{AtFlags, FlockOperation, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use super::disk::{Disk, file_below};
@@ -37,14 +37,7 @@ impl PackFolder {
     pub(super) fn lock(disk: &Disk, store: &Store) -> io::Result<Self> {
         let path = store.path.join("pack");
         if disk.find(&path)?.is_none() {
-            let like = store.folder.metadata()?;
-            step()?;
-            match rustix::fs::mkdirat(&store.folder, "pack", Mode::RWXU) {
-                Err(Errno::EXIST) => {}
-                made => made?,
-            }
-            let made = file_below(&store.folder, Path::new("pack"))?;
-            imitate(&made.ok_or(io::ErrorKind::NotFound)?, &like, 0o2777)?;
+            make_folders(&store.folder, Path::new("pack"))?;
             sync(&open_folder(&store.folder)?)?;
         }
         let this = Self { folder: open_folder(&disk.find(&path)?.ok_or(Errno::NOENT)?)?, path };
@@ -138,6 +131,34 @@ impl Drop for Draft<'_> {
             _ = self.folder.remove(self.name.as_ref());
         }
     }
+}
+
+/// Makes the folder at `path` below `top`, and those on the way, each like its parent.
+pub(super) fn make_folders(top: &File, path: &Path) -> io::Result<()> {
+    let mut parent = top.try_clone()?;
+    for name in path {
+        let open = || file_below(&parent, name.as_ref());
+        if open()?.is_none() {
+            step()?;
+            match rustix::fs::mkdirat(&parent, name, Mode::RWXU) {
+                Err(Errno::EXIST) => {}
+                made => made?,
+            }
+            imitate(&open()?.ok_or(Errno::NOENT)?, &parent.metadata()?, 0o2777)?;
+        }
+        parent = open()?.ok_or(Errno::NOENT)?;
+    }
+    Ok(())
+}
+
+/// Puts a new file at `path` below `folder`, without waiting for the disk. No link is followed.
+pub(super) fn create_below(folder: &File, path: &Path, bytes: &[u8]) -> io::Result<()> {
+    remove_below(folder, path)?;
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let below = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+    let mut file = File::from(rustix::fs::openat2(folder, path, flags, Mode::RUSR, below)?);
+    imitate(&file, &folder.metadata()?, 0o444)?;
+    file.write_all(bytes)
 }
 
 /// Removes the file at `path` below `folder`, if it is there. No link is followed.
