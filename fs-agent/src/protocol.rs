@@ -78,6 +78,8 @@ pub enum Request {
     Report(Reported),
     /// Gives a [`Described`] for each run around the caller, outermost first.
     Describe,
+    /// Tells whether the run around the caller may read git's copies of denied files.
+    GitHistory,
     /// Judges operations in a run's workspace. Gives a [`Checked`].
     Check(Batch),
     /// Lists what a run may read in a folder. Gives a [`Listed`].

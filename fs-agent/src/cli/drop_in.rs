@@ -75,12 +75,19 @@ fn confine(launch: Launch, policy: Policy) -> anyhow::Result<Run> {
     let cache = history::container_cache(&mut terms, &layout);
     let (mut confinement, context) =
         (Arc::new(Confinement::new(terms, layout)?), Context::default());
-    let accepts = env::var_os("FS_AGENT_ALLOW_GIT_HISTORY").is_some_and(|value| value == "1");
-    let closed = history::close_in_container(&confinement, cache.as_ref(), accepts, &context)?;
+    let closed =
+        history::close_in_container(&confinement, cache.as_ref(), allows_git_history, &context)?;
     let accepted = closed.apply(NAME, &mut confinement)?;
     confinement.compile_outside()?;
     let outlet = Outlet { report: Report::default(), wants_changes: false, forward: None };
     let mut run = Run { launch, confinement, context, outlet };
     super::task::enter(&mut run)?;
     Ok(super::run::noted(run, accepted.as_slice()))
+}
+
+/// Whether the environment says so, or the daemon does for the run that this container belongs to.
+fn allows_git_history() -> bool {
+    let socket = protocol::events_socket(&protocol::socket());
+    env::var_os("FS_AGENT_ALLOW_GIT_HISTORY").is_some_and(|value| value == "1")
+        || crate::client::ask_briefly(&socket, &protocol::Request::GitHistory).unwrap_or(false)
 }

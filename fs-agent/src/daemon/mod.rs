@@ -9,6 +9,7 @@ mod compiler;
 mod config;
 mod confine;
 mod control;
+mod copies;
 mod database;
 mod describe;
 mod docker;

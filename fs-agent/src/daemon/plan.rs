@@ -49,6 +49,7 @@ pub fn plan(
 
 fn first_registration(request: &Register, parent: Option<(&RunId, &Run)>) -> Result<Run, Failure> {
     let mut run = new_run(request.context.clone(), &request.policy, parent)?;
+    run.allows_git_history = request.allow_git_history;
     // A parent that only delegates, or has been idle, has no container and so is not registered.
     if let Some(name) = request.parent.as_ref().filter(|_| parent.is_none()) {
         let states_policy = !request.policy.is_empty() || request.policy_version.is_some();
@@ -114,6 +115,7 @@ pub fn new_run(
         standing: Standing::Active,
         since: Timestamp::now(),
         members: Vec::new(),
+        allows_git_history: false,
         is_lost: false,
         is_narrowing: false,
         revision: 0,

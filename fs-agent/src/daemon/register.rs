@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::blobs::Blob;
 use super::caller::Role;
+use super::copies::Occasion;
 use super::plan::plan;
 use super::run::{Kind, Member, Run, RunId};
 use super::service::{Service, Session, State};
@@ -13,7 +14,6 @@ use crate::backend::bpf::{Quota, Stream};
 use crate::cgroup::CgroupName;
 use crate::confinement::{Confinement, Terms};
 use crate::events::{Context, Event, Label, kind};
-use crate::history;
 use crate::policy::Policy;
 use crate::protocol::{Bytes, Code, Failure, Register, Registered, Standing, local_prefix};
 
@@ -53,14 +53,9 @@ impl Service {
                     );
                 }
             }
-            let (confinement, terms) =
-                self.apply(planned.policy.parse()?, &planned.context, &found.view)?;
-            let accepted = self.check_history(
-                &confinement,
-                &found.view,
-                &planned.context,
-                request.allow_git_history,
-            )?;
+            let occasion = Occasion::Registration { accepts: request.allow_git_history };
+            let ((confinement, terms), accepted) =
+                self.apply_with_copies(&planned, &found.view, occasion)?;
 
             let mut state = self.state();
             let (name, run) = &plan(&state.registry, name, request)?;
@@ -118,27 +113,6 @@ impl Service {
         crate::git::close_passwords(&mut terms, layout, root)
             .map_err(|it| Code::Unsafe.because(it))?;
         self.compiler.compile(terms, &view.layout)
-    }
-
-    fn check_history(
-        &self,
-        confinement: &Confinement,
-        view: &View,
-        context: &Context,
-        asked: bool,
-    ) -> Result<Option<Event>, Failure> {
-        let for_project = context
-            .project
-            .as_ref()
-            .is_some_and(|project| self.config.allow_git_history.contains(project));
-        let reader = history::Reader {
-            root: Some(view.root.as_fd()),
-            user: Some(&view.owner),
-            cache: Some(&self.history),
-        };
-        reader
-            .admit(confinement, asked || for_project, context)
-            .map_err(|error| Code::Unsafe.because(error))
     }
 
     /// The member that makes registering `member` a repeat, if there is one.

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::copies::Occasion;
 use super::run::{Member, RunId};
 use super::service::{Service, State};
 use super::view::{HOST, View};
@@ -29,7 +30,7 @@ impl Service {
         // Compiling can take a second, so it is done on a copy while others have the lock.
         let (mut guard, (name, mut run, kind), (confinement, terms)) = loop {
             let Some(before) = holding(&self.state()) else { return Ok(()) };
-            let compiled = self.apply(before.1.policy.parse()?, &before.1.context, view)?;
+            let (compiled, _) = self.apply_with_copies(&before.1, view, Occasion::Review)?;
             let state = self.flushed(None);
             if holding(&state).as_ref() == Some(&before) {
                 break (state, before, compiled);

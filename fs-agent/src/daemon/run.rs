@@ -78,6 +78,9 @@ pub struct Run {
     pub standing: Standing,
     pub since: Timestamp,
     pub members: Vec<Member>,
+    /// It was first registered with `allow_git_history`.
+    #[serde(default)]
+    pub allows_git_history: bool,
     /// Its blobs are empty, since the registry was damaged.
     #[serde(default)]
     pub is_lost: bool,
@@ -164,6 +167,7 @@ impl Run {
             standing: Standing::Active,
             since: Timestamp::now(),
             members: Vec::new(),
+            allows_git_history: false,
             is_lost: false,
             is_narrowing: false,
             revision: 0,

@@ -104,7 +104,7 @@ impl Service {
 
     /// Carries out one request. This blocks.
     pub fn answer(&self, session: &mut Session, request: Request) -> Result<Value, Failure> {
-        if session.door == Door::Events {
+        if session.door == Door::Events && !matches!(request, Request::GitHistory) {
             let Request::Report(reported) = request else {
                 return Err(Code::Forbidden.saying("this socket only takes reports of events"));
             };
@@ -125,6 +125,7 @@ impl Service {
             Request::Tighten(tighten) => encode(self.tighten(&session.role, &tighten)),
             Request::Revoke(named) => encode(self.revoke(&session.role, &named)),
             Request::Release(named) => encode(self.release(&session.role, &named)),
+            Request::GitHistory => Ok(self.git_history(&session.role).into()),
             Request::Describe => encode(self.describe(&session.caller)),
             Request::Check(batch) => encode(self.check(session, &batch)),
             Request::List(listing) => encode(self.list(session, &listing)),

@@ -7,7 +7,10 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use fs_common::automaton::Table;
+
 use super::disk::Disk;
+use super::reach::all_readable;
 use super::records::CLOSED;
 use super::survey::Surveyed;
 use super::{Cache, HistoryError, Reader};
@@ -80,10 +83,13 @@ impl Reader<'_> {
 
     /// As [`Self::close`], but nothing stops the launch. Copies in the index and in `HEAD` are
     /// closed like the others, and where that fails, all the objects of the repository are.
-    pub(super) fn close_anyhow(self, confinement: &Confinement) -> Result<Closed, HistoryError> {
+    ///
+    /// # Errors
+    /// If this process cannot take on the rights of the run's user.
+    pub fn close_anyhow(self, confinement: &Confinement) -> Result<Closed, HistoryError> {
         let found = self.survey(confinement, |survey| {
             let mut found = survey.read();
-            survey.close(&mut found, true);
+            survey.close(&mut found, self.user.is_none());
             found
         })?;
         let (mut closed, disk) = (closed(&found, confinement), Disk::new(self.root));
@@ -98,7 +104,7 @@ impl Reader<'_> {
             | HistoryError::Unclosed { repository, cause } = error
             {
                 closed.notices.push(format!(
-                    "all of git's objects in {} are closed to this command, because the copies of \
+                    "all of git's objects in {} are closed to the run, because the copies of \
                      denied files cannot be closed alone: {cause}",
                     quoted(repository.as_os_str().as_bytes())
                 ));
@@ -126,18 +132,25 @@ pub fn close(
 }
 
 /// Closes the copies for the drop-in launcher. That must not stop, since it would then also refuse
-/// the command that mends the project. `cache` comes from [`container_cache`].
+/// the command that mends the project. `cache` comes from [`container_cache`]. Whether the operator
+/// `accepts` the copies is asked only if the policy hides a file and there is a repository.
 ///
 /// # Errors
 /// None that a repository can cause.
 pub fn close_in_container(
     confinement: &Confinement,
     cache: Option<&Cache>,
-    accept: bool,
+    accepts: impl FnOnce() -> bool,
     context: &Context,
 ) -> Result<Closed, HistoryError> {
     let reader = Reader { cache, ..Reader::default() };
-    if accept { reader.accept(confinement, context) } else { reader.close_anyhow(confinement) }
+    let inside = confinement.inside();
+    let matters = !all_readable(inside, inside.beneath(inside.root()))
+        && confinement.layout().workspace().ancestors().any(|top| top.join(".git").exists());
+    if matters && accepts() {
+        return reader.accept(confinement, context);
+    }
+    reader.close_anyhow(confinement)
 }
 
 /// The cache of the drop-in launcher, which `terms` then close. The launcher starts every command

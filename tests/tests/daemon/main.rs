@@ -1,6 +1,7 @@
 //! The daemon's socket, with BPF-LSM and without it. Each test says what each host must do.
 
 mod access;
+mod copies;
 mod outages;
 mod privileges;
 mod projects;
