@@ -13,6 +13,8 @@ use crate::events::Event;
 use crate::history::Reader;
 use crate::protocol::{Code, Failure};
 
+type Compiled = (Arc<Confinement>, Blob);
+
 /// When a run's rules are compiled.
 #[derive(Clone, Copy)]
 pub enum Occasion {
@@ -33,7 +35,7 @@ impl Service {
         run: &Run,
         view: &View,
         occasion: Occasion,
-    ) -> Result<((Arc<Confinement>, Blob), Option<Event>), Failure> {
+    ) -> Result<(Compiled, Option<Event>), Failure> {
         let compiled = self.apply(run.policy.parse()?, &run.context, view)?;
         let (root, user) = (Some(view.root.as_fd()), Some(&view.owner));
         let reader = Reader { root, user, cache: Some(&self.history) };

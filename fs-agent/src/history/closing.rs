@@ -9,6 +9,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use bstr::BString;
 use gix_hash::ObjectId;
@@ -26,7 +27,7 @@ use super::pack::Pack;
 use super::progress::Progress;
 use super::repository::{Repository, Store};
 use super::sieve::{Mapping, Paths};
-use super::table::Table;
+use super::table::{Table, Tables};
 use super::verdicts::Verdicts;
 use super::{placeholders, records};
 use crate::confinement::Confinement;
@@ -46,6 +47,7 @@ pub(super) struct Job<'a> {
     /// The top of the working tree.
     pub(super) top: &'a Path,
     pub(super) mapping: &'a Mapping,
+    pub(super) tables: Tables,
 }
 
 /// What the run's terms must close. All paths are absolute.
@@ -75,6 +77,11 @@ struct Work {
 impl<'a> Job<'a> {
     pub(super) fn paths(&self) -> Paths<'a> {
         Paths::new(self.confinement.inside(), self.mapping)
+    }
+
+    /// The pack whose index is at `index`.
+    pub(super) fn table(&self, index: &Path) -> io::Result<Rc<Table>> {
+        self.tables.get(self.disk, index, self.hash)
     }
 
     /// Closes the copies. Also returns the paths of those that were open until now.
@@ -243,7 +250,7 @@ impl<'a> Job<'a> {
         for pack in listing.packs.iter().filter(|_| !sought.is_empty()) {
             let mut ids = self.held(&pack.path, sought.iter().copied())?;
             if !ids.is_empty() {
-                let table = Table::read(self.disk, &pack.path, self.hash)?;
+                let table = self.table(&pack.path)?;
                 ids.retain(|id| {
                     table.find(id).is_some_and(|n| table.rows[n].kind == Some(Kind::Blob))
                 });

@@ -3,6 +3,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use gix_hash::ObjectId;
 use rustc_hash::FxHashMap;
@@ -94,8 +95,8 @@ impl Part {
     }
 
     /// The pack, and for each of its rows whether it is in this part.
-    fn read(&self, job: &Job) -> io::Result<(Table, Vec<bool>)> {
-        let table = Table::read(job.disk, &self.pack, job.hash)?;
+    fn read(&self, job: &Job) -> io::Result<(Rc<Table>, Vec<bool>)> {
+        let table = job.table(&self.pack)?;
         let mut chosen = vec![false; table.rows.len()];
         for id in &self.ids {
             chosen[table.find(id).ok_or(io::ErrorKind::NotFound)?] = true;

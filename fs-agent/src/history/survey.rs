@@ -21,6 +21,7 @@ use super::objects::Objects;
 use super::reach::any_object_readable;
 use super::repository::{Repository, submodule_names};
 use super::sieve::{Findings, Mapping, Sieve};
+use super::table::Tables;
 use super::trees::{self, Entry, Visitor};
 use super::{HistoryError, index};
 use crate::confinement::Confinement;
@@ -199,7 +200,9 @@ impl Survey<'_> {
                 let is_open: &Vec<_> = &stores.map(|store| self.may_read(&store.path)).collect();
                 let (confinement, hash) = (self.confinement, repository.hash(disk)?);
                 let Site { top, mapping, .. } = &site;
-                let job = Job { disk, confinement, repository, is_open, hash, top, mapping };
+                let tables = Tables::default();
+                let job =
+                    Job { disk, confinement, repository, is_open, hash, top, mapping, tables };
                 job.run(self.cache, shows_progress)
             });
             match closed {

@@ -1,8 +1,10 @@
 //! Lists all that a pack holds.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::Path;
+use std::rc::Rc;
 
 use gix_hash::ObjectId;
 use gix_object::Kind;
@@ -10,6 +12,7 @@ use gix_pack::data::Entry;
 use gix_pack::data::entry::Header;
 
 use super::disk::{Disk, Tail, malformed, take, too_large};
+use super::listing::pack_mark;
 use super::pack::SIGNATURE;
 
 /// Each takes 60 bytes of memory. Linux has 11 million.
@@ -39,9 +42,32 @@ pub(super) struct Table {
     pub(super) end: u64,
 }
 
+/// Keeps the largest table that has been read, since a pack that is rewritten is needed again.
+#[derive(Default)]
+pub(super) struct Tables(RefCell<Option<(u64, Rc<Table>)>>);
+
+impl Tables {
+    pub(super) fn get(
+        &self,
+        disk: &Disk,
+        path: &Path,
+        hash: gix_hash::Kind,
+    ) -> io::Result<Rc<Table>> {
+        let (mark, mut kept) = (pack_mark(disk, path)?, self.0.borrow_mut());
+        if let Some((_, table)) = kept.as_ref().filter(|(known, _)| *known == mark) {
+            return Ok(Rc::clone(table));
+        }
+        let table = Rc::new(Table::read(disk, path, hash)?);
+        if kept.as_ref().is_none_or(|(_, known)| known.rows.len() <= table.rows.len()) {
+            *kept = Some((mark, Rc::clone(&table)));
+        }
+        Ok(table)
+    }
+}
+
 impl Table {
     /// Reads the pack whose index is at `path`.
-    pub(super) fn read(disk: &Disk, path: &Path, hash: gix_hash::Kind) -> io::Result<Self> {
+    fn read(disk: &Disk, path: &Path, hash: gix_hash::Kind) -> io::Result<Self> {
         let open = |path: &Path| disk.file(path)?.ok_or(io::Error::from(io::ErrorKind::NotFound));
         let (index, data) = (open(path)?, open(&path.with_extension("pack"))?);
         let (rows, checksum) = read_index(&index, hash)?;
@@ -52,10 +78,11 @@ impl Table {
         if read_id(&mut Tail(&data, end), hash)? != checksum || count as usize != rows.len() {
             return Err(malformed("a pack does not match its index"));
         }
-        let mut order: Vec<u32> = (0..count).collect();
-        order.sort_unstable_by_key(|&row| rows[row as usize].offset);
+        let mut places: Vec<(u64, u32)> = rows.iter().map(|row| row.offset).zip(0..).collect();
+        places.sort_unstable();
+        let order = places.iter().map(|&(_, row)| row).collect();
         let mut table = Self { data, rows, order, end };
-        table.read_headers(hash)?;
+        table.read_headers(&places, hash)?;
         table.inherit_kinds()?;
         Ok(table)
     }
@@ -69,12 +96,11 @@ impl Table {
         self.rows.binary_search_by(|row| row.id.cmp(id)).ok()
     }
 
-    fn read_headers(&mut self, hash: gix_hash::Kind) -> io::Result<()> {
+    fn read_headers(&mut self, places: &[(u64, u32)], hash: gix_hash::Kind) -> io::Result<()> {
         let mut input = BufReader::with_capacity(16 << 10, self.data.try_clone()?);
         let mut at = 0;
-        for place in 0..self.order.len() {
-            let row = self.order[place] as usize;
-            let offset = self.rows[row].offset;
+        for (place, &(offset, row)) in places.iter().enumerate() {
+            let row = row as usize;
             if offset < at.max(PACK_HEADER) || offset >= self.end {
                 return Err(damaged());
             }
@@ -84,9 +110,8 @@ impl Table {
             let base = match entry.header {
                 Header::OfsDelta { base_distance } => {
                     let base = offset.checked_sub(base_distance).ok_or_else(damaged)?;
-                    let offset_of = |&row: &u32| self.rows[row as usize].offset;
-                    let found = self.order[..place].binary_search_by_key(&base, offset_of);
-                    found.ok().map(|place| self.order[place])
+                    let found = places[..place].binary_search_by_key(&base, |&(offset, _)| offset);
+                    found.ok().map(|place| places[place].1)
                 }
                 Header::RefDelta { base_id } => self.find(&base_id).and_then(|n| n.try_into().ok()),
                 _ => None,

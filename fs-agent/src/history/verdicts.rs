@@ -14,7 +14,6 @@ use super::objects::{Loose, Objects};
 use super::progress::Progress;
 use super::scan::Scan;
 use super::survey::walk_index;
-use super::table::Table;
 use super::trees::{self, Visitor};
 
 /// What is known of one repository under one set of read rules.
@@ -112,7 +111,7 @@ impl Verdicts {
         };
         for (store, listing) in job.repository.stores.iter().zip(listings) {
             for pack in listing.packs.iter().filter(|pack| self.is_new(pack)) {
-                let table = Table::read(job.disk, &pack.path, job.hash)?;
+                let table = job.table(&pack.path)?;
                 table.in_order().for_each(|row| add(row.id, row.kind));
             }
             for id in listing.loose.iter().filter(|id| !self.seen.contains(&object_mark(id))) {
