@@ -142,6 +142,9 @@ impl RunArgs {
             terms.guard_file(events, &layout)?;
         }
         let for_git = crate::git::prepare(&mut terms, &layout)?;
+        if !self.allow_git_history {
+            history::close_known(&mut terms, &layout);
+        }
         let mut words = self.command.iter().cloned();
         let program = words.next().context("no command to run")?;
         let mut run = Run {

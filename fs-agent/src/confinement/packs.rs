@@ -15,6 +15,12 @@ impl Terms {
         self.clauses.push(Clause { except: except.map(inside).into_iter().collect(), ..clause });
     }
 
+    /// Whether [`Self::close_names`] has been called for `folder` with this `except`.
+    pub fn spares(&self, folder: &Place, except: &str) -> bool {
+        let except = paths::literal(folder).join(except.as_bytes());
+        self.clauses.iter().any(|it| it.effect == Effect::Lost && it.except.contains(&except))
+    }
+
     /// Keeps the run from changing the names in `folder` that match `glob`, for the reason `why`.
     pub fn guard_names(&mut self, folder: &Place, glob: &str, why: &str) {
         let pattern = paths::literal(folder).join(glob.as_bytes());

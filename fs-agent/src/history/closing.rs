@@ -293,11 +293,9 @@ impl<'a> Job<'a> {
         found.filter_map(Result::transpose).collect()
     }
 
-    /// Runs share their copies if they have the same read rules, applied to the same folder.
     fn own_prefix(&self, store: &Store) -> String {
-        let workspace = records::relative(&store.path, self.confinement.layout().workspace());
-        let key = Key::new().with(&self.confinement.terms().read_digest());
-        records::reopened_for(key.with(workspace.as_os_str().as_bytes()).short())
+        let workspace = self.confinement.layout().workspace();
+        records::own_prefix(self.confinement.terms(), &store.path, workspace)
     }
 
     fn rules(&self, listings: &[Listing]) -> io::Result<Rules> {

@@ -7,13 +7,14 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bstr::ByteSlice;
 use fs_common::automaton::Table;
 
 use super::disk::Disk;
 use super::reach::all_readable;
-use super::records::CLOSED;
+use super::records::{self, CLOSED};
 use super::survey::Surveyed;
-use super::{Cache, HistoryError, Reader};
+use super::{Cache, HistoryError, Placeholders, Reader};
 use crate::confinement::{CompileError, Confinement, Terms, state_folder};
 use crate::events::{Context, Event};
 use crate::layout::{Layout, Place};
@@ -175,19 +176,40 @@ pub(super) fn host_cache(confinement: &Confinement) -> Option<Cache> {
     folder.map(|folder| Cache::in_folder(folder.join("history")))
 }
 
+/// Adds the rules that [`close`] would, if the workspace's own repository has closed packs. That
+/// only saves compiling the terms a second time.
+pub fn close_known(terms: &mut Terms, layout: &Layout) {
+    let store = layout.workspace().join(".git/objects");
+    if !terms.policy().deny().is_empty() && store.join(Placeholders::Empty.folder()).exists() {
+        let own = records::own_prefix(terms, &store, layout.workspace());
+        close_packs(terms, &Place::Workspace(b".git/objects/pack".as_bstr().into()), &own);
+    }
+}
+
+/// Closes the closed packs in `folder`, but for those whose names start with `own`.
+fn close_packs(terms: &mut Terms, folder: &Place, own: &str) {
+    // Git opens every index, but a pack only for an object that is in it. An index holds nothing
+    // but ids, so it stays readable, and a command that needs no closed blob is refused nothing.
+    terms.close_names(folder, &format!("{CLOSED}*.pack"), Some(&own_packs(own)), WHY);
+    terms.close_names(folder, &format!("{CLOSED}*.draft"), None, WHY);
+    terms.guard_names(folder, &format!("{CLOSED}*"), WHY);
+}
+
+fn own_packs(prefix: &str) -> String {
+    format!("{prefix}*.pack")
+}
+
 fn closed(found: &Surveyed, confinement: &Confinement) -> Closed {
     let (layout, rules) = (confinement.layout(), &found.rules);
-    let needs_rules = !rules.folders.is_empty() || !rules.leftovers.is_empty();
+    let folders = rules.folders.iter().filter_map(|(path, own)| Some((layout.locate(path)?, own)));
+    let is_done =
+        |(folder, own): &(Place, &String)| confinement.terms().spares(folder, &own_packs(own));
+    let folders: Vec<(Place, &String)> = folders.filter(|folder| !is_done(folder)).collect();
+    let needs_rules = !folders.is_empty() || !rules.leftovers.is_empty();
     let terms = needs_rules.then(|| {
         let mut terms = confinement.terms().clone();
-        for (folder, own) in &rules.folders {
-            let Some(folder) = layout.locate(folder) else { continue };
-            // Git opens every index, but a pack only for an object that is in it. An index holds
-            // nothing but ids, so it stays readable, and git is refused nothing that it can spare.
-            let own = format!("{own}*.pack");
-            terms.close_names(&folder, &format!("{CLOSED}*.pack"), Some(&own), WHY);
-            terms.close_names(&folder, &format!("{CLOSED}*.draft"), None, WHY);
-            terms.guard_names(&folder, &format!("{CLOSED}*"), WHY);
+        for (folder, own) in &folders {
+            close_packs(&mut terms, folder, own);
         }
         for place in rules.leftovers.iter().filter_map(|path| layout.locate(path)) {
             terms.close(&place, "git left it half-written, and it may hold denied files");

@@ -48,14 +48,19 @@ impl Listing {
             let starts = |prefix: &str| name.as_os_str().as_bytes().starts_with(prefix.as_bytes());
             let has = |extension| names.contains(&name.with_extension(extension));
             listing.has_closed_names |= starts(CLOSED);
-            if name.extension().is_some_and(|it| it == "idx") && has("pack") {
+            let is = |extension: &str| name.extension().is_some_and(|it| it == extension);
+            if starts(".tmp-") || starts("tmp_pack_") {
+                // A `git repack` may be about to rename it, so it must not be rewritten.
+                let holds_objects = is("pack") || starts("tmp_pack_");
+                listing.leftovers.extend(holds_objects.then(|| Path::new("pack").join(name)));
+            } else if is("idx") && has("pack") {
                 let path = folder.join(name);
                 if starts(CLOSED) && has("keep") {
                     listing.closed.push(path);
                 } else {
                     listing.packs.push(Listed { mark: Some(pack_mark(disk, &path)?), path });
                 }
-            } else if starts("tmp_pack_") {
+            } else if is("pack") && !has("idx") && !is_recent(disk, &folder.join(name))? {
                 listing.leftovers.push(Path::new("pack").join(name));
             }
         }
@@ -79,6 +84,12 @@ impl Listing {
         listing.loose.sort_unstable();
         Ok(listing)
     }
+}
+
+/// Git puts a pack in place just before its index, and a run must not be kept from that pack.
+fn is_recent(disk: &Disk, path: &Path) -> io::Result<bool> {
+    let changed = disk.find(path)?.ok_or(io::ErrorKind::NotFound)?.metadata()?.ctime();
+    Ok(jiff::Timestamp::now().as_second().saturating_sub(changed) < 2)
 }
 
 /// A pack's name is a hash of its contents, and git never changes its index.

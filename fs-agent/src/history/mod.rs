@@ -44,7 +44,7 @@ use rustix::fs::{AtFlags, FileType, Gid, Uid};
 
 pub use self::cache::Cache;
 use self::disk::Disk;
-pub use self::launch::{Closed, close, close_in_container, container_cache};
+pub use self::launch::{Closed, close, close_in_container, close_known, container_cache};
 pub use self::placeholders::Placeholders;
 use self::survey::{Survey, Surveyed};
 use crate::confinement::Confinement;

@@ -12,14 +12,19 @@ use std::path::{Component, Path, PathBuf};
 use bstr::ByteSlice;
 use gix_hash::ObjectId;
 
+use super::cache::Key;
 use super::disk::{Disk, malformed};
+use crate::confinement::Terms;
 
 /// Starts the name of every closed pack. Git takes any name for a pack.
 pub(super) const CLOSED: &str = "pack-closed-";
 const FORMAT: &[u8] = b"fs-agent closed pack 1\n";
 
-/// Starts the name of a pack that holds copies of closed objects, for the runs with `tag` alone.
-pub(super) fn reopened_for(tag: u64) -> String {
+/// Starts the name of each pack in `store` that holds copies of closed objects for this run. Runs
+/// share those if they have the same read rules, applied to the same folder.
+pub(super) fn own_prefix(terms: &Terms, store: &Path, workspace: &Path) -> String {
+    let key = Key::new().with(&terms.read_digest());
+    let tag = key.with(relative(store, workspace).as_os_str().as_bytes()).short();
     format!("{CLOSED}for-{tag:016x}-")
 }
 
@@ -55,7 +60,7 @@ pub(super) fn read(
 }
 
 /// The way from the folder `from` to `to`.
-pub(super) fn relative(from: &Path, to: &Path) -> PathBuf {
+fn relative(from: &Path, to: &Path) -> PathBuf {
     let shared = from.components().zip(to.components()).take_while(|(a, b)| a == b).count();
     let up = from.components().skip(shared).map(|_| Component::ParentDir);
     up.chain(to.components().skip(shared)).collect()

@@ -250,10 +250,17 @@ fn a_tracked_file_stops_the_launch_before_anything_moves() {
 
 #[test]
 fn what_git_left_half_written_is_closed() {
-    let folder =
-        made(&format!("{OLD_SECRET}; git gc -q; cd .git/objects/pack; cp *.pack tmp_pack_x"));
+    let names = ["pack/tmp_pack_x", "pack/.tmp-1-pack-x.pack", "pack/pack-x.pack", "ab/tmp_obj_x"];
+    let folder = made(&format!(
+        "{OLD_SECRET}; git gc -q; cd .git/objects; mkdir ab; p=$(echo pack/*.pack)
+         for name in {}; do cp $p $name; done; sleep 2",
+        names.join(" ")
+    ));
     let confinement = close(None, folder.path(), DENY).unwrap();
-    assert_eq!(confinement.inside().rights_of(b".git/objects/pack/tmp_pack_x"), Rights::FOLLOW);
+    for name in names {
+        let path = format!(".git/objects/{name}");
+        assert_eq!(confinement.inside().rights_of(path.as_bytes()), Rights::FOLLOW, "{name}");
+    }
 }
 
 #[test]
