@@ -116,6 +116,18 @@ fn an_older_copy_is_closed_and_git_still_works() {
 }
 
 #[test]
+fn a_run_inside_a_run_starts_where_copies_are_closed() {
+    let (project, inner) = (repository("true"), agent().display().to_string());
+    let policy = json!({"deny": ["secrets/**"], "host": {"read": [inner]}});
+    project.sh("git rm -qr secrets; git -c user.name=T -c user.email=t@localhost commit -qm two
+         git remote add origin https://bot:password@example.invalid/shop.git");
+    let script = "git log --format=%s; git cat-file -p HEAD~:secrets/key";
+    let words = [&*inner, "run", "--deny", "secrets", "--", "sh", "-c", script];
+    let (_, stdout, stderr) = outcome(project.launch(&policy).command(&words));
+    assert_eq!(stdout, "two\none\n", "{stderr}");
+}
+
+#[test]
 fn a_run_that_may_write_the_home_folder_cannot_touch_the_cache() {
     let project = repository("for n in $(seq 600); do echo . >src/$n; done");
     let policy = json!({"deny": ["**/.env"], "host": {"write": ["~/**"]}});

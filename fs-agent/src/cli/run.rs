@@ -157,7 +157,8 @@ impl RunArgs {
         };
         run.confinement.compile_inside()?;
         super::task::enter(&mut run)?;
-        let closed = history::close(&run.confinement, self.allow_git_history, &run.context)?;
+        let (accept, is_nested) = (self.allow_git_history, landlock::is_enclosed());
+        let closed = history::close(&run.confinement, accept, is_nested, &run.context)?;
         let accepted = closed.apply("fs-agent", &mut run.confinement)?;
         start.inspect(|start| start.show(&run.confinement));
         let mut notices = Vec::from_iter(accepted);

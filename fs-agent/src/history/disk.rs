@@ -167,7 +167,12 @@ fn open(
     let attempts = (0..100).map(|_| rustix::fs::openat2(from, path, flags, Mode::empty(), resolve));
     // Any rename on the host can make the kernel ask for another try at a path with `..`.
     let mut settled = attempts.filter(|result| !matches!(result, Err(Errno::AGAIN | Errno::INTR)));
-    match settled.next().unwrap_or(Err::<OwnedFd, _>(Errno::AGAIN)) {
+    let opened = settled.next().unwrap_or(Err::<OwnedFd, _>(Errno::AGAIN)).or_else(|error| {
+        // Inside a Landlock run, only `openat` can find what the run may not read.
+        let is_plain = error == Errno::NOSYS && resolve == ResolveFlags::NO_MAGICLINKS;
+        if is_plain { rustix::fs::openat(from, path, flags, Mode::empty()) } else { Err(error) }
+    });
+    match opened {
         Ok(fd) => Ok(Some(fd.into())),
         Err(Errno::NOENT | Errno::NOTDIR) => Ok(None),
         Err(error) => Err(error.into()),

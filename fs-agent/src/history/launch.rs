@@ -119,16 +119,18 @@ impl Reader<'_> {
     }
 }
 
-/// [`Reader::close`] for `fs-agent run`.
+/// [`Reader::close`] for `fs-agent run`. If it `is_nested` in another run, the cache is out of
+/// reach, and each try would be listed as a refusal.
 ///
 /// # Errors
 /// The same.
 pub fn close(
     confinement: &Confinement,
     accept: bool,
+    is_nested: bool,
     context: &Context,
 ) -> Result<Closed, HistoryError> {
-    let cache = host_cache(confinement);
+    let cache = host_cache(confinement).filter(|_| !is_nested);
     Reader { cache: cache.as_ref(), ..Reader::default() }.close(confinement, accept, context)
 }
 

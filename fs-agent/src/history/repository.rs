@@ -92,12 +92,33 @@ impl Repository {
 
     /// The kind of its object ids. Git, too, takes this from the one file and follows no include.
     pub(super) fn hash(&self, disk: &Disk) -> io::Result<gix_hash::Kind> {
-        let config = disk.read(&self.common.join("config"))?.unwrap_or_default();
+        let config = match disk.read(&self.common.join("config")) {
+            // A run around this one closes the file if it holds a password.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                return self.hash_by_names(disk);
+            }
+            config => config?.unwrap_or_default(),
+        };
         let mut settings = config.lines().filter_map(|line| line.split_once_str("="));
         let is_sha256 = settings.any(|(key, value)| {
             key.trim_ascii().eq_ignore_ascii_case(b"objectformat") && value.contains_str("sha256")
         });
         Ok(if is_sha256 { gix_hash::Kind::Sha256 } else { gix_hash::Kind::Sha1 })
+    }
+
+    /// The same, from the length of the ids in the names of its packs and loose objects.
+    fn hash_by_names(&self, disk: &Disk) -> io::Result<gix_hash::Kind> {
+        let store = &self.stores[0].path;
+        let has_long_id = |name: &[u8]| {
+            let mut numbers = name.split(|byte| !byte.is_ascii_hexdigit());
+            numbers.any(|digits| digits.len() > gix_hash::Kind::Sha1.len_in_hex())
+        };
+        for folder in disk.list(store, "")?.into_iter().filter(|it| it != "." && it != "..") {
+            if disk.list(&store.join(folder), "")?.iter().any(|it| has_long_id(it.as_bytes())) {
+                return Ok(gix_hash::Kind::Sha256);
+            }
+        }
+        Ok(gix_hash::Kind::Sha1)
     }
 
     /// The commit that is checked out, or `None` before the first one.
