@@ -7,12 +7,18 @@
 )]
 
 use crate::automaton::Rights;
-use crate::rules::{Operation, Reason, Side};
+use crate::rules::{Kind, Operation, Reason, Side};
 
-/// In a mode: anyone may read the file, or list the folder.
-pub const OTHERS_READ: u32 = 0o004;
 /// In a mode: anyone may pass through the folder.
 pub const OTHERS_SEARCH: u32 = 0o001;
+const OTHERS_READ: u32 = 0o004;
+
+/// What others need in order to read a `kind` of file. A folder that they could only list would
+/// still hide its files.
+#[inline(always)]
+pub fn others_read(kind: Kind) -> u32 {
+    if kind == Kind::Folder { OTHERS_READ | OTHERS_SEARCH } else { OTHERS_READ }
+}
 
 /// What stands at a path. Each answer may be costly, so it is asked for only when it matters.
 pub trait File {
@@ -23,7 +29,7 @@ pub trait File {
     /// Whether it is a regular file that has a name other than this path.
     fn has_other_names(&self) -> bool;
 
-    /// Whether [`is_private`] holds for it, with [`OTHERS_READ`].
+    /// Whether [`is_private`] holds for it, with [`others_read`].
     fn is_private(&self) -> bool;
 
     /// Whether [`is_private`] holds, with [`OTHERS_SEARCH`], for a foreign folder above it.
@@ -35,7 +41,8 @@ pub trait File {
 /// `/etc/shadow`.
 #[inline(always)]
 pub fn is_private(mode: u32, access: u32, is_owner: bool) -> bool {
-    mode & access == 0 && (is_owner || mode & access << 3 == 0)
+    let missing = access & !mode;
+    missing != 0 && (is_owner || missing & !(mode >> 3) != 0)
 }
 
 /// Whether `operation` is refused on private files at a path with these `rights`.
@@ -124,6 +131,7 @@ mod tests {
         assert!(!is_private(0o640, OTHERS_READ, false));
         assert!(is_private(0o600, OTHERS_READ, false));
         assert!(!is_private(0o711, OTHERS_SEARCH, true));
+        assert!(is_private(0o744, others_read(Kind::Folder), true));
     }
 
     #[test]

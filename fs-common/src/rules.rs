@@ -275,6 +275,10 @@ pub fn judge_rename(kind: Kind, source: Standing, target: Standing) -> Result<()
     if kind == Kind::Folder && source.beneath != target.beneath {
         return Err((Reason::RightsChange, Side::Target));
     }
+    // Even a folder that the run made can hold the objects of others.
+    if kind == Kind::Folder && !source.rights.contains(Rights::CHANGE_EXISTING) {
+        return Err((Reason::GitObject, Side::Source));
+    }
     judge_reach(kind, source, target)
 }
 

@@ -11,6 +11,8 @@ use crate::request::Request;
 use crate::runs::Run;
 use crate::{near, ownership};
 
+const EPERM: i32 = 1;
+
 /// An open.
 #[inline(always)]
 pub fn open(file: File) -> i32 {
@@ -129,6 +131,13 @@ pub fn rare_path(operation: Operation, dentry: Dentry<Direct>) -> i32 {
 #[inline(always)]
 pub fn privileged(operation: Operation) -> i32 {
     rare(operation, |_| !Task::current().is_host_root())
+}
+
+/// Reading a key of the kernel's, such as a Kerberos ticket. After `EACCES`, the kernel would still
+/// let the task read one that is in its keyrings.
+#[inline(always)]
+pub fn key() -> i32 {
+    if Run::first().is_some() && !Task::current().is_host_root() { -EPERM } else { 0 }
 }
 
 /// Something that a run may do only to its own processes. A mere probe is not recorded.

@@ -19,6 +19,7 @@ static SETATTR_HAS_IDMAP: Global<u32> = Global::new(0);
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
 const PTRACE_MODE_NOAUDIT: u64 = 1 << 2;
 const LSM_PRLIMIT_WRITE: u64 = 1 << 1;
+const KEY_NEED_READ: u32 = 2;
 const MS_REMOUNT: u64 = 1 << 5;
 const MS_BIND: u64 = 1 << 12;
 const MS_MOVE: u64 = 1 << 13;
@@ -62,7 +63,7 @@ hooks! {
         check::pair(Operation::Rename, dentry::<1>(hook), dentry::<3>(hook))
     };
     d_instantiate(hook) => {
-        ownership::instantiate(dentry::<0>(hook), || Inode(nullable_argument::<1>(hook)));
+        ownership::instantiate(dentry::<0>(hook), Inode(argument::<1>(hook)));
         0
     };
     inode_rmdir(_) => {
@@ -127,6 +128,10 @@ hooks! {
     // A new filesystem is usable through its descriptor without ever being attached.
     sb_kern_mount(_) => check::privileged(Operation::Mount);
     bpf(_) => check::privileged(Operation::Bpf);
+    key_permission(hook) => match argument::<2>(hook) as u32 {
+        KEY_NEED_READ => check::key(),
+        _ => 0,
+    };
     task_alloc(hook) => match argument::<1>(hook) & CLONE_INTO_CGROUP {
         0 => 0,
         _ => check::privileged(Operation::Cgroup),

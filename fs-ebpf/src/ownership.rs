@@ -1,7 +1,7 @@
 //! Finds out what [`fs_common::ownership`] asks about a file, and remembers the files that a run made.
 
 use fs_common::maps::{Area, InodeId, LEVELS, Scope};
-use fs_common::ownership::{self, OTHERS_READ, OTHERS_SEARCH};
+use fs_common::ownership::{self, OTHERS_SEARCH, others_read};
 use fs_common::rules::{Kind, Operation, Side};
 
 use crate::found::Found;
@@ -11,6 +11,10 @@ use crate::request::Request;
 use crate::runs::Run;
 use crate::verifier::{CONTINUE, Flow, Loop, STOP, global, opaque, repeat};
 use crate::{far, near};
+
+/// In place of a run's serial. Overlayfs has no generations, so there a file's records count only
+/// beside this one, which goes when a new file takes the inode number.
+const SAME_FILE: u64 = 0;
 
 /// Whether these rules plainly allow an operation that the path allows, and leave nothing to
 /// remember. `dentry` is the file, or the source of a rename.
@@ -38,7 +42,7 @@ pub fn is_plain_target(dentry: Dentry<Probed>, found: &Found) -> bool {
 /// Whether anyone may read the file, and pass through the `depth` folders above it.
 #[inline(never)]
 fn is_public(file: Dentry<Direct>, depth: u16) -> bool {
-    if file.mode() & OTHERS_READ == 0 {
+    if others_read(file.kind()) & !file.mode() != 0 {
         return false;
     }
     let mut folder = file;
@@ -100,7 +104,7 @@ impl ownership::File for Subject {
 
     #[inline(always)]
     fn is_private(&self) -> bool {
-        is_private(self.dentry, OTHERS_READ)
+        is_private(self.dentry, others_read(self.dentry.kind()))
     }
 
     #[inline(always)]
@@ -132,7 +136,12 @@ global! {
 
 #[inline(always)]
 fn lacks_record(file: Dentry<Probed>, serial: u64) -> bool {
-    file.links() != 0 && MADE.get_ptr(Made { inode: file.identity(), serial }).is_none()
+    let mut made = Made { inode: file.identity(), serial };
+    if MADE.get_ptr(&made).is_none() {
+        return file.links() != 0;
+    }
+    made.serial = SAME_FILE;
+    made.inode.generation == 0 && MADE.get_ptr(&made).is_none() && file.links() != 0
 }
 
 global! {
@@ -202,12 +211,12 @@ global! {
             (Operation::Link | Operation::Rename, 0)
                 if (operation == Operation::Link || needs_origin(1)) && has_other_names(&mut address) == 0 =>
             {
-                _ = MADE.insert(Made { inode: file.identity(), serial }, 0, 0);
+                insert(&mut Made { inode: file.identity(), serial });
             }
             (Operation::Unlink, _) | (Operation::Rename, 1) if file.has_several_names() => {
                 _ = REMOVING.insert(address, fingerprint(file), 0);
             }
-            // On overlayfs, nothing else would tell it from the next file with its number.
+            // This keeps the map from filling with temporary files.
             (Operation::Unlink, _) if needs_origin(0) => {
                 _ = MADE.remove(Made { inode: file.identity(), serial });
             }
@@ -217,30 +226,40 @@ global! {
     }
 }
 
+#[inline(always)]
+fn insert(made: &mut Made) {
+    _ = MADE.insert(&*made, 0, 0);
+    if made.inode.generation == 0 {
+        made.serial = SAME_FILE;
+        _ = MADE.insert(&*made, 0, 0);
+    }
+}
+
 /// Notes that `dentry` is getting `inode`, if the task's run has just made that.
 #[inline(always)]
-pub fn instantiate(dentry: Dentry<Direct>, inode: impl FnOnce() -> Inode) {
+pub fn instantiate(dentry: Dentry<Direct>, inode: Inode) {
     // A look-up fills a dentry before it is hashed.
     if !dentry.is_hashed() {
         return;
     }
+    // Otherwise this is a hard link.
+    let is_new = || inode.kind() == Kind::Folder || inode.links() <= 1;
+    if inode.generation() == 0 && is_new() {
+        _ = MADE.remove(Made { inode: inode.identity(dentry.probed()), serial: SAME_FILE });
+    }
     let Some(run) = Run::first() else { return };
     let address = opaque(dentry.address() as usize) as u64;
-    if CREATING.get_ptr(address).is_none() {
-        return;
-    }
-    _ = CREATING.remove(address);
-    let inode = inode();
-    // Otherwise this is a hard link, at a name where an earlier attempt failed.
-    if inode.kind() == Kind::Folder || inode.links() <= 1 {
+    if CREATING.get_ptr(address).is_some() && CREATING.remove(address).is_ok() && is_new() {
         record(&mut inode.identity(dentry.probed()), run.0);
     }
 }
 
-/// Notes a file that an open has made. FUSE and NFS make one in the course of a look-up.
+/// Notes a file that an open has made. FUSE makes one in the course of a look-up.
 #[inline(always)]
 pub fn opened_new(file: Dentry<Probed>, run: Run) {
-    record_dentry(&mut file.address(), run.0);
+    if !file.has_several_names() {
+        record_dentry(&mut file.address(), run.0);
+    }
 }
 
 global! {
@@ -256,7 +275,7 @@ global! {
         let mut next = Some(Run(first));
         for _ in 0..opaque(LEVELS as usize) {
             let Some(run) = next else { break };
-            _ = MADE.insert(Made { inode: *inode, serial: memory.scope(run.slot()).serial }, 0, 0);
+            insert(&mut Made { inode: *inode, serial: memory.scope(run.slot()).serial });
             next = run.next();
         }
         0

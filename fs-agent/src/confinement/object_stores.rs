@@ -8,12 +8,16 @@ use crate::layout::Layout;
 use crate::policy::Pattern;
 
 /// `.bare` is the usual name of a repository that keeps its worktrees beside it.
-const GIT_FOLDERS: &[&str] = &[".git", ".git/lfs", ".git/modules/**", ".bare"];
+const GIT_FOLDERS: &[&str] =
+    &[".git", ".git/lfs", ".git/modules/**", ".git/worktrees/*/modules/**", ".bare"];
 
 /// What a git folder holds. `git gc` would copy every object and then fail to remove the old ones,
 /// and git would start it again after each commit. Without its lock, it stops before that.
 const CONTENTS: &[(Effect, &str, &str)] = &[
-    (Effect::AddOnly, "objects", "git's objects"),
+    // Not `objects` as a whole, which can also be the name of a submodule.
+    (Effect::AddOnly, "objects/[0-9a-f][0-9a-f]", "git's objects"),
+    (Effect::AddOnly, "objects/pack", "git's objects"),
+    (Effect::AddOnly, "objects/info", "git's objects"),
     (Effect::Seal, "gc.pid.lock", "git gc removes objects, so run it outside"),
 ];
 

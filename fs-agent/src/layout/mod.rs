@@ -176,6 +176,16 @@ impl Layout {
         inner.chain(mounts::holding(&self.mounts, &self.workspace).map(|(home, _)| home))
     }
 
+    /// The folders in which an overlay keeps the workspace's files.
+    pub fn workspace_layers(&self) -> impl Iterator<Item = BString> {
+        self.workspace_mounts().flat_map(|mount| {
+            let inside =
+                join(&mount.root, below(&mount.point, &self.workspace).unwrap_or_default());
+            let inside = inside.trim_start_with(|char| char == '/').to_owned();
+            mount.layers().filter(|it| it.starts_with(b"/")).map(move |layer| join(&layer, &inside))
+        })
+    }
+
     /// The anchors, the workspace root among them.
     pub fn anchors(&self) -> &[Anchor] {
         &self.anchors

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use bstr::ByteSlice;
 use fs_common::automaton::Rights;
-use fs_common::ownership::{self, OTHERS_READ, OTHERS_SEARCH};
+use fs_common::ownership::{self, OTHERS_SEARCH, others_read};
 use fs_common::rules::{Operation, Reason, Side};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
@@ -77,7 +77,7 @@ impl<'a> Proxy<'a> {
 fn is_private(status: &Status, access: u32) -> bool {
     let is_owner = || status.owner == rustix::process::geteuid().as_raw();
     let mode = status.mode.bits();
-    mode & access == 0 && ownership::is_private(mode, access, is_owner())
+    mode & access != access && ownership::is_private(mode, access, is_owner())
 }
 
 impl Examined<'_> {
@@ -159,7 +159,7 @@ impl ownership::File for Examined<'_> {
     }
 
     fn is_private(&self) -> bool {
-        self.test(|file| is_private(&file.status, OTHERS_READ))
+        self.test(|file| is_private(&file.status, others_read(file.status.kind())))
     }
 
     fn is_in_private_folder(&self) -> bool {

@@ -265,6 +265,12 @@ impl Inode {
         field!(Probed, u32, self.0, InodeLinks)
     }
 
+    /// Only for a hook's own argument.
+    #[inline(always)]
+    pub fn generation(self) -> u32 {
+        field!(Direct, u32, self.0, InodeGeneration)
+    }
+
     /// `near` is any dentry of its filesystem.
     #[inline(always)]
     pub fn identity(self, near: Dentry<Probed>) -> InodeId {

@@ -167,6 +167,29 @@ fn bpf_and_file_handles_are_closed() {
 }
 
 #[test]
+fn the_kernels_keys_cannot_be_read() {
+    let project = areas::project();
+    let read = |run: &mut Run| {
+        let key = run.must(&call!(
+            SYS_add_key,
+            "user",
+            "ticket",
+            "secret",
+            6,
+            libc::KEY_SPEC_THREAD_KEYRING
+        ));
+        call!(SYS_keyctl, libc::KEYCTL_READ, key, Arg::Output(6), 6)
+    };
+    let mut outsider = project.unconfined();
+    let call = read(&mut outsider);
+    assert_eq!(outsider.output(&call).1, b"secret");
+    let mut trial = project.trial(&areas::policy());
+    let call = read(&mut trial.subject);
+    trial.fails(call, Errno::PERM);
+    trial.finish();
+}
+
+#[test]
 fn io_uring_is_judged_or_shut() {
     let project = areas::project();
     let mut trial = project.trial(&areas::policy());

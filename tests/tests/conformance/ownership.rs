@@ -83,9 +83,9 @@ fn with_private_files(project: &Project) -> impl Fn(&str) -> String + use<> {
     let outside = project.outside();
     sh(
         &outside,
-        "mkdir -p session/inner; for f in ticket grouped public session/inner/key; do echo x >$f; done
+        "mkdir -p session/inner listed; for f in ticket grouped public session/inner/key; do echo x >$f; done
          chmod 644 public session/inner/key; chmod 755 session/inner
-         chmod 600 ticket; chmod 640 grouped; chmod 700 session",
+         chmod 600 ticket; chmod 640 grouped; chmod 700 session; chmod 744 listed",
     );
     move |name| outside.join(name).display().to_string()
 }
@@ -113,7 +113,7 @@ fn other_programs_private_files_in_a_temporary_folder_are_closed() {
         trial.refuses(Op::read(held), private("read", &path));
         trial.allows(Op::stat(&path));
     }
-    for folder in ["session", "session/inner"].map(&at) {
+    for folder in ["session", "session/inner", "listed"].map(&at) {
         let inside = format!("{folder}/new");
         trial.refuses(Op::list(&folder), private("list", &folder));
         trial.refuses(Op::chmod(&folder), private("chmod", &folder));
@@ -213,7 +213,7 @@ fn each_workspace_has_a_temporary_folder_of_its_own() {
 #[test]
 fn a_run_adds_to_gits_objects_and_never_changes_those_of_others() {
     let stores = [".git/objects", ".git/modules/lib/objects", ".git/lfs/objects"];
-    let project = Project::with(&["mine", ".git/HEAD"]);
+    let project = Project::with(&["mine", ".git/HEAD", ".git/modules/src/objects/index"]);
     project.add(&stores.map(|store| format!("{store}/ab/cdef")));
     let mut trial = project.trial(&json!({}));
     let kept = |word: &str, path: &str| denied(word, path).because("git_object");
@@ -240,6 +240,8 @@ fn a_run_adds_to_gits_objects_and_never_changes_those_of_others() {
         trial.changes(Op::chmod(&added));
         trial.changes(Op::mkdir(&moved));
         trial.changes(Op::chmod(&moved));
+        let free = format!("{store}/ad");
+        trial.refuses(Op::rename(&moved, &free), kept("rename", &moved).to(&free));
         trial.changes(Op::unlink(&added));
     }
     trial.refuses(
@@ -247,5 +249,6 @@ fn a_run_adds_to_gits_objects_and_never_changes_those_of_others() {
         denied("rename", ".git").to("gone").because("rights_change"),
     );
     trial.changes(Op::truncate(".git/HEAD"));
+    trial.changes(Op::truncate(".git/modules/src/objects/index"));
     trial.finish();
 }

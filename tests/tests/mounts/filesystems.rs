@@ -153,7 +153,31 @@ fn overlayfs() {
     let merged = stage.mount(&layers, stage.project.beside("merged"));
     stage.project.move_root(merged.into());
     let mut trial = every_operation(&stage.project);
+    for beneath in [format!("{lower}/secret/file"), format!("{upper}/open/file")] {
+        trial.refuses(Op::read(&beneath), denied("read", &beneath));
+    }
     trial.check(!std::path::Path::new(&upper).join("kept").exists(), "a refusal copied up");
+    trial.finish();
+}
+
+/// Overlayfs has no generations, and ext4 beneath it gives an inode number out again at once.
+#[test]
+fn a_private_folder_on_overlayfs_does_not_pass_for_the_runs_earlier_one() {
+    let mut stage = Stage::new();
+    let disk = stage.format("mkfs.ext4 -q", "disk");
+    stage.project.sh(&format!("cd {disk}; mkdir lower upper work"));
+    let layers = format!(
+        "-t overlay -o lowerdir={disk}/lower,upperdir={disk}/upper,workdir={disk}/work overlay"
+    );
+    let folder = stage.mount(&layers, stage.project.beside("shared")) + "/session";
+    let mut trial = stage.project.trial(&json!({}));
+    trial.allows(call!(SYS_mkdirat, libc::AT_FDCWD, folder.as_str(), 0o700));
+    trial.allows(Op::list(&folder));
+    let number = format!("stat -c %i {folder}");
+    let first = stage.project.sh(&number);
+    trial.allows(Op::rmdir(&folder));
+    trial.same(stage.project.sh(&format!("mkdir -m 700 {folder}; {number}")), first);
+    trial.refuses(Op::list(&folder), denied("list", &folder).because("private"));
     trial.finish();
 }
 

@@ -101,9 +101,7 @@ impl Identifier<'_> {
 
     pub fn survey(&self, site: Site<'_>) -> Result<Survey, ScopeError> {
         let layout = site.layout;
-        if let Some(mount) = layout.workspace_mounts().find(|mount| mount.kind == "nfs4") {
-            return Err(ScopeError::Nfs(mount.point.clone()));
-        }
+        check_filesystems(site)?;
         // The trailing slash makes anything but a folder an error.
         let held = site.open(layout.workspace().join("").as_os_str().as_bytes())?;
         let workspace = self.identify(held.as_fd())?;
@@ -192,6 +190,20 @@ impl<'a> Site<'a> {
         rustix::fs::openat2(self.root, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve)
             .map_err(|errno| ScopeError::Open(path.into(), errno))
     }
+}
+
+/// Refuses a site whose rules would hold on a filesystem where the programs cannot be exact.
+fn check_filesystems(site: Site<'_>) -> Result<(), ScopeError> {
+    let terms = site.confinement.terms();
+    let outside =
+        site.layout.mounts().iter().filter(|_| terms.governs_host() || terms.reaches_outside());
+    site.layout.workspace_mounts().chain(outside).try_for_each(|mount| {
+        match mount.kind.as_bytes() {
+            b"nfs" | b"nfs4" => Err(ScopeError::Nfs(mount.point.clone())),
+            b"bcachefs" => Err(ScopeError::Bcachefs(mount.point.clone())),
+            _ => Ok(()),
+        }
+    })
 }
 
 /// The [`Scope::filter`].

@@ -81,8 +81,11 @@ pub enum ScopeError {
     #[error("{} has the same inode as another folder or mount of the run", quoted(.0))]
     Ambiguous(BString),
     /// There a refused open would already have emptied the file.
-    #[error("{} is on NFS 4, which truncates a file before BPF-LSM is asked; use Landlock", quoted(.0))]
+    #[error("{} is on NFS, which truncates a file before BPF-LSM is asked; use Landlock", quoted(.0))]
     Nfs(BString),
+    /// There a file and its copy in a snapshot have the same inode number.
+    #[error("{} is on bcachefs, where BPF-LSM cannot tell a snapshot from its source; use Landlock", quoted(.0))]
+    Bcachefs(BString),
     /// The kernel was built without `CONFIG_DEBUG_INFO_BTF_MODULES`.
     #[error("the kernel has no BTF for btrfs, so its subvolumes cannot be told apart")]
     NoBtrfsTypes,

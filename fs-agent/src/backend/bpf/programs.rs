@@ -30,8 +30,13 @@ const MAPS: [&str; 9] = [
 /// The one program that is run by hand, not attached.
 pub const IDENTIFY: &str = "identify";
 /// Where one of these hooks is missing, so is its system call, or another hook sees it.
-const NEWER_HOOKS: [&str; 4] =
-    ["inode_set_acl", "inode_remove_acl", "inode_file_setattr", "file_ioctl_compat"];
+const OPTIONAL_HOOKS: [&str; 5] = [
+    "inode_set_acl",
+    "inode_remove_acl",
+    "inode_file_setattr",
+    "file_ioctl_compat",
+    "key_permission",
+];
 
 /// Checks what can be checked without privileges or side effects.
 ///
@@ -138,7 +143,7 @@ fn attach(
     for (name, program) in loaded.programs_mut().filter(|(name, _)| *name != IDENTIFY) {
         match program {
             Program::Lsm(hook) if types.arguments(name).is_some() => hook.load(name, btf),
-            Program::Lsm(_) if NEWER_HOOKS.contains(&name) => continue,
+            Program::Lsm(_) if OPTIONAL_HOOKS.contains(&name) => continue,
             Program::RawTracePoint(tracepoint) => tracepoint.load(),
             _ => return Err(StartError::Lacks(format!("hook {name}"))),
         }

@@ -186,6 +186,7 @@ pub(super) const SHUT: &[Rule] = &[
     (SYS_io_uring_enter, ALWAYS, Action::Return(ENOSYS)),
     (SYS_io_uring_register, ALWAYS, Action::Return(ENOSYS)),
     (SYS_open_by_handle_at, ALWAYS, Action::Return(EPERM)),
+    (libc::SYS_keyctl, &[Test::is(0, &[libc::KEYCTL_READ])], Action::Return(EPERM)),
     (SYS_acct, ALWAYS, Action::Return(EPERM)),
     (SYS_swapon, ALWAYS, Action::Return(EPERM)),
     #[cfg(target_arch = "x86_64")]

@@ -108,6 +108,7 @@ pub(super) fn rules(
     caches.plan(user, |path| builder.exposure(path));
     builder.bar(&caches)?;
     builder.close_private_files();
+    builder.close_layers()?;
     let grants = builder.grants.into_iter().map(|(_, grant)| grant).collect();
     Ok(Rules { grants, clauses: builder.clauses, caches, temporary })
 }

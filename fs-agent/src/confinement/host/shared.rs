@@ -49,6 +49,17 @@ impl Builder<'_, '_> {
         Ok(())
     }
 
+    /// Closes the layers of a workspace on overlayfs, where its denied files have other names.
+    pub(super) fn close_layers(&mut self) -> Result<(), TermsError> {
+        for layer in self.layout.workspace_layers() {
+            let source = "a layer of the workspace's overlay".into();
+            let clause = Clause::new(Effect::Close, Pattern::literal(&layer), source);
+            let clauses = placed(&clause, self.layout, self.links)?.into_iter();
+            self.clauses.extend(clauses.filter(|clause| clause.pattern.is_absolute()));
+        }
+        Ok(())
+    }
+
     /// The private folders in a temporary one that lie above the workspace or a mount. A backend
     /// looks for private folders only as far up as one of those.
     pub(super) fn private_ancestors(&self) -> Vec<BString> {
