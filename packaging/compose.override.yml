@@ -6,14 +6,15 @@
 services:
   agent-kernel:
     environment:
-      KERNEL_SANDBOX_LAUNCHER: /usr/local/bin/fs-agent
+      KERNEL_SANDBOX_LAUNCHER: /usr/lib/fs-agent/fs-agent
     volumes:
       # The folder, not the socket: a socket that is made anew would not show in the container.
       - type: bind
         source: /run/fs-agent
         target: /run/fs-agent
         read_only: true
+      # The folder, not the program: an upgrade replaces the file, and its mount would keep the old one.
       - type: bind
-        source: /usr/bin/fs-agent
-        target: /usr/local/bin/fs-agent
+        source: /usr/lib/fs-agent
+        target: /usr/lib/fs-agent
         read_only: true

@@ -79,10 +79,12 @@ fn package(agent: &Path, folder: &Path) -> Result<PathBuf> {
     let packaging = host::checkout().join("packaging");
     command!("cp", "--recursive", packaging.join("root/."), root).run()?;
     command!("cp", "--recursive", packaging.join("debian"), root.join("DEBIAN")).run()?;
-    command!("install", "-D", agent, root.join("usr/bin/fs-agent")).run()?;
-    fs::create_dir_all(root.join("usr/lib/fs-agent"))?;
+    // A container that mounts this folder sees an upgrade, as one that mounts the file would not.
+    command!("install", "-D", agent, root.join("usr/lib/fs-agent/fs-agent")).run()?;
+    fs::create_dir_all(root.join("usr/bin"))?;
+    symlink("../lib/fs-agent/fs-agent", root.join("usr/bin/fs-agent"))?;
     for name in LAUNCHERS {
-        symlink("../../bin/fs-agent", root.join("usr/lib/fs-agent").join(name))?;
+        symlink("fs-agent", root.join("usr/lib/fs-agent").join(name))?;
     }
     add_manual(agent, &root.join("usr/share"))?;
     let documents = root.join("usr/share/doc/fs-agent");

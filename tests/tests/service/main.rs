@@ -2,6 +2,7 @@
 
 mod container;
 mod crowd;
+mod failures;
 mod host;
 mod image;
 mod package;

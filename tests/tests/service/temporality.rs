@@ -9,7 +9,7 @@ use fs_tests::daemon::eventually;
 use serde_json::{Value, json};
 
 use crate::container::{Container, ONLY_ONE_READ, READ_BOTH, answer, register};
-use crate::host::{AS_KERNEL, Host, METRICS, attempt, has_bpf, listed, sh, workspace};
+use crate::host::{AS_KERNEL, Host, METRICS, attempt, has_bpf, install, listed, sh, workspace};
 
 fn metric(name: &str) -> u64 {
     let (mut stream, mut page) = (TcpStream::connect(METRICS).unwrap(), String::new());
@@ -34,7 +34,7 @@ fn a_sandboxs_refusals_reach_the_journal_and_journald() {
     fs::write(stack.join("compose.override.yml"), added).unwrap();
     let kernel = format!(
         "cd {}; docker-compose run --rm -T --volume $file:$file:ro agent-kernel \
-         sh -ec 'test -x $KERNEL_SANDBOX_LAUNCHER; exec \"$@\"' sh",
+         sh -ec 'test -x $KERNEL_SANDBOX_LAUNCHER; PATH=/usr/lib/fs-agent; exec \"$@\"' sh",
         stack.display()
     );
     let registered = answer(register(&kernel, "flow", &format!("--container flow {identity}")));
@@ -90,6 +90,22 @@ fn a_sandboxs_refusals_reach_the_journal_and_journald() {
     drop(sandbox);
     assert_eq!(host.event("flow", "run_ended")["data"]["cause"], "exited");
     assert_eq!(listed("flow"), None);
+}
+
+#[test]
+fn no_sandbox_gets_an_old_launcher_after_an_upgrade() {
+    let (host, project) = (Host::alone(), workspace(&[]));
+    let added = include_str!("../../../packaging/compose.override.yml");
+    let value =
+        |key: &str| added.lines().rev().find_map(|line| line.trim().strip_prefix(key)).unwrap();
+    let flags = format!("--volume {}:{}:ro", value("source: "), value("target: "));
+    let kernel = Container::start(&host, "upgraded", &project, &flags, "");
+    let look = format!("busybox stat -Lc %i {}", value("KERNEL_SANDBOX_LAUNCHER: "));
+    let seen = || sh(&format!("docker exec {} {look}", kernel.0));
+    let before = seen();
+    install();
+    assert_ne!(seen(), before);
+    assert_eq!(seen(), sh("stat -Lc %i /usr/bin/fs-agent"));
 }
 
 #[test]
