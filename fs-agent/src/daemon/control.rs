@@ -1,10 +1,16 @@
 //! What can be done to a run once it exists. Nothing here widens one that is still registered.
 
+use std::sync::mpsc;
+use std::time::Duration;
+
 use super::caller::Role;
 use super::run::{Kind, Member, Run, RunId};
 use super::service::{Door, Service, Session, State};
-use crate::events::{Context, Event, Label, kind};
+use crate::events::{Batch, Context, Done, Event, Label, kind};
 use crate::protocol::{Code, Failure, Named, RunSummary, Standing, local_prefix};
+
+/// How long a report waits for the log's disk. Any longer, and the launcher would send it again.
+const STORE_TIMEOUT: Duration = Duration::from_millis(500);
 
 impl Role {
     /// Whether the run `name` is the caller's to see and to narrow.
@@ -192,7 +198,11 @@ impl Service {
                 None => event.attributed_to(&context),
             }
         });
-        self.pipeline.submit(attributed.collect::<Vec<_>>());
+        // The launcher forgets what is confirmed, so a kill must not lose it after that.
+        let (stored, is_stored) = mpsc::channel();
+        let done: Done = Box::new(move |_| _ = stored.send(()));
+        self.pipeline.submit(Batch { done: Some(done), ..attributed.collect::<Vec<_>>().into() });
+        _ = is_stored.recv_timeout(STORE_TIMEOUT);
         Ok(())
     }
 }
