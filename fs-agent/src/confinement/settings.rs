@@ -91,3 +91,19 @@ fn is_secret(line: &[u8]) -> bool {
     // `${NPM_TOKEN}` only names a variable.
     !value.starts_with(b"${") && (key == b"key" || endings.any(|ending| key.ends_with_str(ending)))
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    proptest::proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), ..Config::default() })]
+
+        #[test]
+        fn no_secret_is_left_in_a_copy(text in r#"(https://|ssh://|u:p@|_auth|token|=|/|a| |"|\n|\r){0,16}"#) {
+            assert!(!holds_secrets(&without_secrets(text.as_bytes())));
+        }
+    }
+}

@@ -64,14 +64,15 @@ pub(crate) fn parse(mountinfo: &[u8]) -> Result<Vec<Mount>, LayoutError> {
     let mut pending: Vec<&Entry> = entries.iter().filter(is_top).collect();
     let mut visible = Vec::new();
     while let Some(entry) = pending.pop() {
-        let inside = children.get(entry.id).map_or(&[][..], Vec::as_slice);
+        // Taken out, since an id can stand twice in a table that changed while it was read.
+        let inside = children.remove(entry.id).unwrap_or_default();
         let points: rustc_hash::FxHashSet<&[u8]> =
             inside.iter().map(|child| child.mount.point.as_bytes()).collect();
         if !points.contains(entry.mount.point.as_bytes()) {
             visible.push(entry.mount.clone());
         }
         // A sibling mounted on a folder above hides a mount and all inside it.
-        pending.extend(inside.iter().filter(|child| {
+        pending.extend(inside.iter().copied().filter(|child| {
             !super::ancestors(&child.mount.point).any(|above| points.contains(above))
         }));
     }

@@ -1,3 +1,5 @@
+use proptest::test_runner::{Config, RngSeed};
+
 use super::*;
 
 const BASE: &str = "1 0 8:1 / / rw - ext4 /dev/sda1 rw\n2 1 0:5 / /proc rw - proc proc rw\n";
@@ -83,4 +85,17 @@ fn a_filesystem_that_ignores_case_is_refused_inside_the_workspace_only() {
     let error = Layout::new("/app".into(), table("/app/usb").as_bytes()).unwrap_err();
     assert!(matches!(error, LayoutError::CaseInsensitive { point, .. } if point == "/app/usb"));
     assert!(Layout::new("/app".into(), table("/boot").as_bytes()).is_ok());
+}
+
+proptest::proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), ..Config::default() })]
+
+    #[test]
+    fn any_mount_table_is_an_error_or_leaves_the_workspace_its_name(
+        table in r"([0-4] [0-4] 8:[12] /[a/\\04]{0,5} /(home|u|app|/|\\0){0,4} rw (- )?(overlay|ext4) x [a-z=:/,]{0,12}\n){0,6}",
+    ) {
+        if let Ok(layout) = Layout::new("/home/u/app".into(), format!("{BASE}{table}").as_bytes()) {
+            assert_eq!(layout.locate(b"/home/u/app"), place(""));
+        }
+    }
 }

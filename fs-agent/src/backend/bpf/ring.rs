@@ -173,6 +173,7 @@ impl Record<'_> {
 #[cfg(test)]
 mod tests {
     use fs_common::record::NO_PATH;
+    use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
 
@@ -204,5 +205,24 @@ mod tests {
         assert_eq!(read(head).unwrap().attempt, expected);
         let pathless = Head { target: PathHead { anchor: NO_PATH, end: 7 }, ..head };
         assert_eq!(read(pathless).unwrap().attempt.target, None);
+    }
+
+    proptest::proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), ..Config::default() })]
+
+        #[test]
+        fn any_record_names_only_paths_below_its_anchor(
+            ends in proptest::array::uniform2(0..12_u32),
+            codes in proptest::array::uniform2(0..32_u8),
+            names in "[a/]{0,10}",
+        ) {
+            let [source, target] = ends.map(|end| PathHead { anchor: 0, end });
+            let head = Head { operation: codes[0], reason: codes[1], source, target, ..Head::zeroed() };
+            let record = Record { head, names: names.as_bytes(), at: SystemTime::UNIX_EPOCH };
+            let attempt = record.observation(&[Place::Host("/w".into())]).map(|it| it.attempt);
+            for place in attempt.into_iter().flat_map(|it| [it.path, it.target]).flatten() {
+                assert!(crate::layout::below(b"/w", place.path()).is_some(), "{place:?}");
+            }
+        }
     }
 }

@@ -121,6 +121,13 @@ fn gap(entries: &BTreeMap<Stored, Entry>, size: u32, limit: usize) -> Option<Sto
 mod tests {
     use super::*;
 
+    /// The programs must read a table that was pinned before these rights existed as it was meant.
+    #[test]
+    fn a_table_that_needs_no_ownership_rule_has_none_of_their_bits() {
+        let automaton = crate::policy::Policy::default().compile().unwrap();
+        assert_eq!(Stored(1).encode(&automaton).nth(CLASS_WORDS), Some(0b111_1111));
+    }
+
     #[test]
     fn a_gap_has_room_for_the_table_and_both_size_words() {
         let entry = |size| Entry { size, users: 1 };
