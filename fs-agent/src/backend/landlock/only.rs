@@ -172,7 +172,11 @@ fn both(a: Span, b: Span) -> Span {
 }
 
 fn notice(kernel: Kernel, narrowed: &[Place]) -> String {
-    let mut unguarded = vec!["modes, owners, times, attributes", "watches"];
+    let mut unguarded = vec![
+        "modes, owners, times, attributes",
+        "watches",
+        "hard links, private files, git objects",
+    ];
     unguarded.extend((!kernel.scopes_signals()).then_some("signals"));
     unguarded.extend((kernel.abi < 9).then_some("unix sockets"));
     let mut lines = vec![format!("reports nothing, and does not guard {}", unguarded.join(", "))];
