@@ -136,8 +136,13 @@ def the_file_size_limit_is_the_callers() -> None:
 @case
 def a_handler_without_sa_restart_interrupts_only_calls_that_wait() -> None:
     def work() -> None:
-        signal.setitimer(signal.ITIMER_REAL, 0.002, 0.002)
-        for _ in range(300):
+        # Under emulation, a fixed interval could leave no time between one signal and the next.
+        start = time.monotonic()
+        for _ in range(10):
+            signal.raise_signal(signal.SIGALRM)
+        interval = max(0.002, time.monotonic() - start)
+        signal.setitimer(signal.ITIMER_REAL, interval, interval)
+        for _ in range(200):
             checked(libc.mkdir(b"d", 0o700))
             os.close(checked(libc.open(b"d", 0)))
             checked(libc.rmdir(b"d"))
@@ -291,8 +296,8 @@ def a_blocked_open_can_be_stopped_and_dies_with_its_process() -> None:
 
 @case
 def no_change_is_made_twice_under_a_storm_of_signals() -> None:
-    signal.signal(signal.SIGALRM, lambda *_: None)
-    signal.siginterrupt(signal.SIGALRM, False)
+    # The C library's handlers have SA_RESTART from the start, so the broker does not trace this.
+    libc.signal(signal.SIGALRM, libc.getpid)
     signal.setitimer(signal.ITIMER_REAL, 0.002, 0.002)
     for _ in range(200):
         os.mkdir("d")
