@@ -128,6 +128,29 @@ fn a_run_inside_a_run_starts_where_copies_are_closed() {
 }
 
 #[test]
+fn a_store_that_the_run_may_only_read_is_changed_only_for_its_own_worktree() {
+    let project = Project::with(&["a"]);
+    // The folder beside the project is a temporary one, which the run could write.
+    let other = project.beside("home").join("other");
+    let path = other.display();
+    project.sh(&format!(
+        "commit() {{ git add -A; git -c user.name=T -c user.email=t@localhost commit -qm .; }}
+         git init -q '{path}'; (cd '{path}'; echo hidden >.env; commit; rm .env; commit)
+         git init -q; echo '{path}/.git/objects' >.git/objects/info/alternates"
+    ));
+    let policy = json!({"deny": [".env"], "host": {"read": [format!("{path}/**")]}});
+    let before = fs_tests::Snapshot::of(&other);
+    let (status, _, stderr) = outcome(project.launch(&policy).command(&["true"]));
+    assert!(status == 125 && stderr.contains("outside the workspace"), "{stderr}");
+    assert_eq!(fs_tests::Snapshot::of(&other), before);
+
+    project.sh(&format!("rm -rf .git a; git -C '{path}' worktree add -q -b linked \"$PWD\""));
+    let script = "git log --format=%s; git cat-file -p HEAD~:.env";
+    let (_, stdout, stderr) = outcome(project.launch(&policy).command(&["sh", "-c", script]));
+    assert_eq!(stdout, ".\n.\n", "{stderr}");
+}
+
+#[test]
 fn a_run_that_may_write_the_home_folder_cannot_touch_the_cache() {
     let project = repository("for n in $(seq 600); do echo . >src/$n; done");
     let policy = json!({"deny": ["**/.env"], "host": {"write": ["~/**"]}});

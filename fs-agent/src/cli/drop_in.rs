@@ -73,10 +73,13 @@ fn confine(launch: Launch, policy: Policy) -> anyhow::Result<Run> {
     }
     let launch = launch.with_environment(crate::git::prepare(&mut terms, &layout)?);
     let cache = history::container_cache(&mut terms, &layout);
+    let accept = allows_git_history(&layout);
+    if !accept {
+        history::guard(&mut terms, &layout, None);
+    }
     let (mut confinement, context) =
         (Arc::new(Confinement::new(terms, layout)?), Context::default());
-    let closed =
-        history::close_in_container(&confinement, cache.as_ref(), allows_git_history, &context)?;
+    let closed = history::close_in_container(&confinement, cache.as_ref(), accept, &context)?;
     let accepted = closed.apply(NAME, &mut confinement)?;
     confinement.compile_outside()?;
     let outlet = Outlet { report: Report::default(), wants_changes: false, forward: None };
@@ -86,8 +89,9 @@ fn confine(launch: Launch, policy: Policy) -> anyhow::Result<Run> {
 }
 
 /// Whether the environment says so, or the daemon does for the run that this container belongs to.
-fn allows_git_history() -> bool {
+fn allows_git_history(layout: &Layout) -> bool {
     let socket = protocol::events_socket(&protocol::socket());
     env::var_os("FS_AGENT_ALLOW_GIT_HISTORY").is_some_and(|value| value == "1")
-        || crate::client::ask_briefly(&socket, &protocol::Request::GitHistory).unwrap_or(false)
+        || layout.workspace().ancestors().any(|top| top.join(".git").exists())
+            && crate::client::ask_briefly(&socket, &protocol::Request::GitHistory).unwrap_or(false)
 }

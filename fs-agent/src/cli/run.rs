@@ -142,8 +142,9 @@ impl RunArgs {
             terms.guard_file(events, &layout)?;
         }
         let for_git = crate::git::prepare(&mut terms, &layout)?;
-        if !self.allow_git_history {
-            history::close_known(&mut terms, &layout);
+        // Landlock alone has no rule for a name at any depth. It closes the packs that are found.
+        if !self.allow_git_history && !matches!(self.backend, Choice::LandlockOnly) {
+            history::guard(&mut terms, &layout, None);
         }
         let mut words = self.command.iter().cloned();
         let program = words.next().context("no command to run")?;

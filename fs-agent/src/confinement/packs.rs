@@ -8,23 +8,34 @@ use crate::layout::Place;
 use crate::policy::Pattern;
 
 impl Terms {
-    /// Closes the names in `folder` that match `glob` but not `except`, for the reason `why`.
-    pub fn close_names(&mut self, folder: &Place, glob: &str, except: Option<&str>, why: &str) {
-        let inside = |glob: &str| paths::literal(folder).join(glob.as_bytes());
-        let clause = Clause::new(Effect::Lost, inside(glob), why.into());
-        self.clauses.push(Clause { except: except.map(inside).into_iter().collect(), ..clause });
+    /// Closes the names in `folder` that match `glob`, for the reason `why`.
+    pub fn close_names(&mut self, folder: &Place, glob: &str, why: &str) {
+        self.clauses.push(Clause::new(Effect::Lost, inside(folder, glob), why.into()));
     }
 
-    /// Whether [`Self::close_names`] has been called for `folder` with this `except`.
-    pub fn spares(&self, folder: &Place, except: &str) -> bool {
-        let except = paths::literal(folder).join(except.as_bytes());
-        self.clauses.iter().any(|it| it.effect == Effect::Lost && it.except.contains(&except))
+    /// Whether [`Self::close_names`] has been called with these.
+    pub fn closes_names(&self, folder: &Place, glob: &str) -> bool {
+        let pattern = inside(folder, glob);
+        self.clauses.iter().any(|it| it.effect == Effect::Lost && it.pattern == pattern)
+    }
+
+    /// Makes the names in `folder` that match `glob` an exception to each [`Self::close_names`] whose
+    /// own glob ends in `closed`.
+    pub fn spare_names(&mut self, folder: &Place, glob: &str, closed: &str) {
+        let spared = inside(folder, glob);
+        for clause in &mut self.clauses {
+            if clause.effect == Effect::Lost
+                && clause.pattern.is_absolute() == spared.is_absolute()
+                && clause.pattern.as_bstr().ends_with(closed.as_bytes())
+            {
+                clause.except.push(spared.clone());
+            }
+        }
     }
 
     /// Keeps the run from changing the names in `folder` that match `glob`, for the reason `why`.
     pub fn guard_names(&mut self, folder: &Place, glob: &str, why: &str) {
-        let pattern = paths::literal(folder).join(glob.as_bytes());
-        self.clauses.push(Clause::new(Effect::Protect, pattern, why.into()));
+        self.clauses.push(Clause::new(Effect::Protect, inside(folder, glob), why.into()));
     }
 
     /// A hash of the rules that decide which files of the workspace may be read. Runs that differ
@@ -51,4 +62,8 @@ impl Terms {
         }
         hash.finalize().into()
     }
+}
+
+fn inside(folder: &Place, glob: &str) -> Pattern {
+    paths::literal(folder).join(glob.as_bytes())
 }

@@ -10,7 +10,7 @@ use super::service::Service;
 use super::view::View;
 use crate::confinement::Confinement;
 use crate::events::Event;
-use crate::history::Reader;
+use crate::history::{self, Reader};
 use crate::protocol::{Code, Failure};
 
 type Compiled = (Arc<Confinement>, Blob);
@@ -36,14 +36,18 @@ impl Service {
         view: &View,
         occasion: Occasion,
     ) -> Result<(Compiled, Option<Event>), Failure> {
-        let compiled = self.apply(run.policy.parse()?, &run.context, view)?;
+        let mut compiled = self.apply(run.policy.parse()?, &run.context, view)?;
         let (root, user) = (Some(view.root.as_fd()), Some(&view.owner));
         let reader = Reader { root, user, cache: Some(&self.history) };
-        let is_allowed = self.allows_git_history(run);
+        let is_allowed = self.allows_git_history(run)
+            || matches!(occasion, Occasion::Registration { accepts: true });
+        if !is_allowed {
+            let mut terms = compiled.0.terms().clone();
+            history::guard(&mut terms, &view.layout, root);
+            compiled = self.compiler.compile(terms, &view.layout)?;
+        }
         let closed = match occasion {
-            Occasion::Registration { accepts } => {
-                reader.close(&compiled.0, accepts || is_allowed, &run.context)
-            }
+            Occasion::Registration { .. } => reader.close(&compiled.0, is_allowed, &run.context),
             Occasion::Review if is_allowed => return Ok((compiled, None)),
             Occasion::Review => reader.close_anyhow(&compiled.0),
         };

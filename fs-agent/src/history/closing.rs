@@ -18,13 +18,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::cache::{Cache, Key};
-use super::disk::Disk;
+use super::disk::{Disk, about};
 use super::folder::PackFolder;
 use super::listing::{self, Listing, loose_file};
 use super::moving::{Moves, Part};
 use super::objects::Loose;
 use super::pack::Pack;
 use super::progress::Progress;
+use super::records::Origin;
 use super::repository::{Repository, Store};
 use super::sieve::{Mapping, Paths};
 use super::table::{Table, Tables};
@@ -53,8 +54,9 @@ pub(super) struct Job<'a> {
 /// What the run's terms must close. All paths are absolute.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Rules {
-    /// The folders that hold closed packs, each with the start of the names that this run may read.
-    pub(super) folders: Vec<(BString, String)>,
+    /// The folders that hold closed packs, each with the start of the names of this run's copies,
+    /// if it has any.
+    pub(super) folders: Vec<(BString, Option<String>)>,
     /// Files that git has left half-written.
     pub(super) leftovers: Vec<BString>,
 }
@@ -81,7 +83,10 @@ impl<'a> Job<'a> {
 
     /// The pack whose index is at `index`.
     pub(super) fn table(&self, index: &Path) -> io::Result<Rc<Table>> {
-        self.tables.get(self.disk, index, self.hash)
+        let open =
+            |path: &Path| self.disk.file(path)?.ok_or(io::Error::from(io::ErrorKind::NotFound));
+        let files = [open(index)?, open(&index.with_extension("pack"))?];
+        self.tables.get(self.disk, files, self.hash).map_err(about(index))
     }
 
     /// Closes the copies. Also returns the paths of those that were open until now.
@@ -162,23 +167,32 @@ impl<'a> Job<'a> {
             &mut work.progress,
         )?);
 
-        let mut paths = FxHashMap::default();
-        for (id, path) in &work.verdicts.denied {
-            paths.insert(*id, self.top.join(OsStr::from_bytes(path)));
-        }
+        // One denial is enough, so a record that a run has planted can reopen nothing.
+        let (mut paths, mut readable) = (FxHashMap::default(), FxHashSet::default());
         let mut recorded = Vec::new();
         for (number, (store, listing)) in stores.iter().zip(&listings).enumerate() {
             for pack in &listing.closed {
                 let records = records::read(self.disk, &store.path, pack)?;
                 let ids = records.iter().map(|(id, _)| *id).collect();
                 recorded.push((number, Part { pack: pack.clone(), ids }));
-                paths.extend(records.into_iter().filter(|(id, _)| id.kind() == self.hash));
+                for (id, origin) in records.into_iter().filter(|(id, _)| id.kind() == self.hash) {
+                    if self.may_read_origin(&origin) {
+                        readable.insert(id);
+                    } else {
+                        paths.entry(id).or_insert(origin);
+                    }
+                }
             }
+        }
+        for (id, path) in &work.verdicts.denied {
+            let origin = || Origin { top: self.top.into(), path: OsStr::from_bytes(path).into() };
+            paths.entry(*id).or_insert_with(origin);
         }
         if work.has_new_packs {
             work.unsettled.extend(paths.keys());
         }
-        let readable = self.readable_anyway(&paths)?;
+        readable.retain(|id| !paths.contains_key(id));
+        readable.extend(self.readable_on_disk(&paths)?);
         paths.retain(|id, _| !readable.contains(id));
 
         let mut is_done = true;
@@ -204,7 +218,9 @@ impl<'a> Job<'a> {
         }
         for (number, part) in recorded.iter().filter(|(number, _)| self.is_open[*number]) {
             // Without them some commands fail that need not, and nothing worse.
-            _ = placeholders::make(&stores[*number].folder, part.ids.iter());
+            if self.may_change(&stores[*number])? {
+                _ = placeholders::make(&stores[*number].folder, part.ids.iter());
+            }
         }
         self.rules(&listings).map(Some)
     }
@@ -216,17 +232,24 @@ impl<'a> Job<'a> {
         number: usize,
         moves: &Moves,
         copies: &[Part],
-        paths: &FxHashMap<ObjectId, PathBuf>,
+        paths: &FxHashMap<ObjectId, Origin>,
     ) -> io::Result<()> {
         let store = &self.repository.stores[number];
         let Some(folder) = work.locks.get(&number) else {
+            if !self.may_change(store)? {
+                let why = "it lies outside the workspace, so this launch does not change it";
+                return Err(about(&store.path)(io::Error::new(
+                    io::ErrorKind::PermissionDenied,
+                    why,
+                )));
+            }
             work.locks.insert(number, PackFolder::lock(self.disk, store)?);
             return Ok(());
         };
         for pack in moves.make(self, (store, folder), paths, &mut work.progress)? {
             work.verdicts.seen.insert(listing::pack_mark(self.disk, &pack)?);
         }
-        work.moved.extend(moves.ids().filter_map(|id| paths.get(id).cloned()));
+        work.moved.extend(moves.ids().filter_map(|id| Some(self.top.join(&paths.get(id)?.path))));
         let prefix = self.own_prefix(store);
         copies.iter().try_for_each(|part| part.reopen(self, folder, &prefix, &mut work.progress))
     }
@@ -236,7 +259,7 @@ impl<'a> Job<'a> {
         &self,
         store: &Store,
         listing: &Listing,
-        paths: &FxHashMap<ObjectId, PathBuf>,
+        paths: &FxHashMap<ObjectId, Origin>,
         unsettled: &FxHashSet<ObjectId>,
     ) -> io::Result<Moves> {
         let mut moves = Moves::default();
@@ -270,10 +293,8 @@ impl<'a> Job<'a> {
         readable: &FxHashSet<ObjectId>,
     ) -> io::Result<Vec<Part>> {
         let (mut wanted, prefix) = (readable.clone(), self.own_prefix(store));
-        for pack in &listing.closed {
-            if pack.file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes())) {
-                self.held(pack, readable)?.iter().for_each(|id| _ = wanted.remove(id));
-            }
+        for pack in listing.closed_with(&prefix) {
+            self.held(pack, readable)?.iter().for_each(|id| _ = wanted.remove(id));
         }
         let parts = recorded.map(|Part { pack, ids }| Part {
             pack: pack.clone(),
@@ -305,7 +326,9 @@ impl<'a> Job<'a> {
             if listing.has_closed_names {
                 let folder = self.disk.find(&store.path.join("pack"))?;
                 let folder = self.disk.real_path(&folder.ok_or(io::ErrorKind::NotFound)?)?;
-                rules.folders.push((bytes(folder), self.own_prefix(store)));
+                let prefix = Some(self.own_prefix(store));
+                let own = prefix.filter(|prefix| listing.closed_with(prefix).next().is_some());
+                rules.folders.push((bytes(folder), own));
             }
             rules.leftovers.extend(listing.leftovers.iter().map(|it| bytes(store.path.join(it))));
         }

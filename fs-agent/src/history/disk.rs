@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, Dir, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
+use crate::text::quoted;
+
 /// The most that one file or object may take in memory.
 pub(super) const HELD_MAX: usize = 128 << 20;
 /// The bytes that one check may go through: a few seconds, and about two million tracked files.
@@ -26,6 +28,20 @@ pub(super) fn malformed(what: &'static str) -> io::Error {
 
 pub(super) fn too_large(what: &'static str) -> io::Error {
     io::Error::new(io::ErrorKind::FileTooLarge, what)
+}
+
+/// Adds the name of the file to an error.
+pub(super) fn about(path: &Path) -> impl Fn(io::Error) -> io::Error {
+    move |error| {
+        let cause = match error.kind() {
+            io::ErrorKind::UnexpectedEof => "it is cut short".into(),
+            _ => error.to_string(),
+        };
+        io::Error::new(
+            error.kind(),
+            format!("{}: {cause}", quoted(path.as_os_str().as_encoded_bytes())),
+        )
+    }
 }
 
 /// The filesystem as the run sees it.

@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use rustix::fs::{AtFlags, FlockOperation, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
-use super::disk::{Disk, file_below};
-use super::records::CLOSED;
+use super::disk::{Disk, about, file_below};
+use super::records::{CLOSED, MARK};
 use super::repository::Store;
 use crate::events::Label;
 
@@ -40,7 +40,15 @@ impl PackFolder {
             make_folders(&store.folder, Path::new("pack"))?;
             sync(&open_folder(&store.folder)?)?;
         }
-        let this = Self { folder: open_folder(&disk.find(&path)?.ok_or(Errno::NOENT)?)?, path };
+        let found = file_below(&store.folder, Path::new("pack")).map_err(|error| {
+            let is_link = error.raw_os_error() == Some(libc::ELOOP);
+            about(&path)(if is_link {
+                io::Error::other("it is a link, which is not followed")
+            } else {
+                error
+            })
+        })?;
+        let this = Self { folder: open_folder(&found.ok_or(Errno::NOENT)?)?, path };
         let deadline = Instant::now() + LOCK_TIMEOUT;
         loop {
             match rustix::fs::flock(&this.folder, FlockOperation::NonBlockingLockExclusive) {
@@ -67,13 +75,18 @@ impl PackFolder {
 
     /// A new file with the owner of `like`, which whoever may read `like` may read.
     pub(super) fn draft(&self, like: &Metadata) -> io::Result<Draft<'_>> {
-        let name = format!("{CLOSED}{}.draft", Label::random());
+        let name = format!("{CLOSED}{}{MARK}.draft", Label::random());
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         step()?;
         let file = rustix::fs::openat(&self.folder, &name, flags, Mode::RUSR)?.into();
         let draft = Draft { folder: self, name, file };
         imitate(&draft.file, like, 0o444)?;
         Ok(draft)
+    }
+
+    /// The file `name`, which was listed a moment ago.
+    pub(super) fn open(&self, name: &OsStr) -> io::Result<File> {
+        Ok(file_below(&self.folder, name.as_ref())?.ok_or(io::ErrorKind::NotFound)?)
     }
 
     pub(super) fn remove(&self, name: &OsStr) -> io::Result<()> {

@@ -7,20 +7,15 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bstr::ByteSlice;
-use fs_common::automaton::Table;
-
 use super::disk::Disk;
-use super::reach::all_readable;
-use super::records::{self, CLOSED};
+use super::rules::{WHY, are_closed, close_packs, reopen};
 use super::survey::Surveyed;
-use super::{Cache, HistoryError, Placeholders, Reader};
+use super::{Cache, HistoryError, Reader};
 use crate::confinement::{CompileError, Confinement, Terms, state_folder};
 use crate::events::{Context, Event};
 use crate::layout::{Layout, Place};
 use crate::text::quoted;
 
-const WHY: &str = "git's copies of denied files";
 const NAMED_MAX: usize = 3;
 
 /// What a run needs, now that git's copies have been dealt with.
@@ -135,25 +130,18 @@ pub fn close(
 }
 
 /// Closes the copies for the drop-in launcher. That must not stop, since it would then also refuse
-/// the command that mends the project. `cache` comes from [`container_cache`]. Whether the operator
-/// `accepts` the copies is asked only if the policy hides a file and there is a repository.
+/// the command that mends the project. `cache` comes from [`container_cache`].
 ///
 /// # Errors
 /// None that a repository can cause.
 pub fn close_in_container(
     confinement: &Confinement,
     cache: Option<&Cache>,
-    accepts: impl FnOnce() -> bool,
+    accept: bool,
     context: &Context,
 ) -> Result<Closed, HistoryError> {
     let reader = Reader { cache, ..Reader::default() };
-    let inside = confinement.inside();
-    let matters = !all_readable(inside, inside.beneath(inside.root()))
-        && confinement.layout().workspace().ancestors().any(|top| top.join(".git").exists());
-    if matters && accepts() {
-        return reader.accept(confinement, context);
-    }
-    reader.close_anyhow(confinement)
+    if accept { reader.accept(confinement, context) } else { reader.close_anyhow(confinement) }
 }
 
 /// The cache of the drop-in launcher, which `terms` then close. The launcher starts every command
@@ -178,40 +166,19 @@ pub(super) fn host_cache(confinement: &Confinement) -> Option<Cache> {
     folder.map(|folder| Cache::in_folder(folder.join("history")))
 }
 
-/// Adds the rules that [`close`] would, if the workspace's own repository has closed packs. That
-/// only saves compiling the terms a second time.
-pub fn close_known(terms: &mut Terms, layout: &Layout) {
-    let store = layout.workspace().join(".git/objects");
-    if !terms.policy().deny().is_empty() && store.join(Placeholders::Empty.folder()).exists() {
-        let own = records::own_prefix(terms, &store, layout.workspace());
-        close_packs(terms, &Place::Workspace(b".git/objects/pack".as_bstr().into()), &own);
-    }
-}
-
-/// Closes the closed packs in `folder`, but for those whose names start with `own`.
-fn close_packs(terms: &mut Terms, folder: &Place, own: &str) {
-    // Git opens every index, but a pack only for an object that is in it. An index holds nothing
-    // but ids, so it stays readable, and a command that needs no closed blob is refused nothing.
-    terms.close_names(folder, &format!("{CLOSED}*.pack"), Some(&own_packs(own)), WHY);
-    terms.close_names(folder, &format!("{CLOSED}*.draft"), None, WHY);
-    terms.guard_names(folder, &format!("{CLOSED}*"), WHY);
-}
-
-fn own_packs(prefix: &str) -> String {
-    format!("{prefix}*.pack")
-}
-
 fn closed(found: &Surveyed, confinement: &Confinement) -> Closed {
     let (layout, rules) = (confinement.layout(), &found.rules);
     let folders = rules.folders.iter().filter_map(|(path, own)| Some((layout.locate(path)?, own)));
-    let is_done =
-        |(folder, own): &(Place, &String)| confinement.terms().spares(folder, &own_packs(own));
-    let folders: Vec<(Place, &String)> = folders.filter(|folder| !is_done(folder)).collect();
+    let mut folders: Vec<_> = folders.collect();
+    folders.retain(|(folder, own)| own.is_some() || !are_closed(confinement.terms(), folder));
     let needs_rules = !folders.is_empty() || !rules.leftovers.is_empty();
     let terms = needs_rules.then(|| {
         let mut terms = confinement.terms().clone();
+        for (folder, _) in folders.iter().filter(|it| !are_closed(confinement.terms(), &it.0)) {
+            close_packs(&mut terms, folder, "");
+        }
         for (folder, own) in &folders {
-            close_packs(&mut terms, folder, own);
+            own.as_ref().inspect(|prefix| reopen(&mut terms, folder, prefix));
         }
         for place in rules.leftovers.iter().filter_map(|path| layout.locate(path)) {
             terms.close(&place, "git left it half-written, and it may hold denied files");

@@ -13,8 +13,11 @@ use rustix::io::Errno;
 
 use super::cache::Key;
 use super::disk::{Disk, file_below};
-use super::records::CLOSED;
+use super::records::MARK;
 use super::repository::Repository;
+
+/// The fan-out table and two checksums.
+const INDEX_MIN: u64 = 1024 + 40;
 
 /// A pack, or the index of a worktree.
 pub(super) struct Listed {
@@ -39,6 +42,13 @@ pub(super) struct Listing {
 }
 
 impl Listing {
+    /// The closed packs whose names start with `prefix`.
+    pub(super) fn closed_with(&self, prefix: &str) -> impl Iterator<Item = &PathBuf> {
+        self.closed.iter().filter(move |pack| {
+            pack.file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()))
+        })
+    }
+
     pub(super) fn of(disk: &Disk, store: &Path, hash: gix_hash::Kind) -> io::Result<Self> {
         let mut listing = Self::default();
         let folder = store.join("pack");
@@ -47,7 +57,9 @@ impl Listing {
         for name in &names {
             let starts = |prefix: &str| name.as_os_str().as_bytes().starts_with(prefix.as_bytes());
             let has = |extension| names.contains(&name.with_extension(extension));
-            listing.has_closed_names |= starts(CLOSED);
+            let is_marked =
+                name.file_stem().is_some_and(|it| it.as_bytes().ends_with(MARK.as_bytes()));
+            listing.has_closed_names |= is_marked;
             let is = |extension: &str| name.extension().is_some_and(|it| it == extension);
             if starts(".tmp-") || starts("tmp_pack_") {
                 // A `git repack` may be about to rename it, so it must not be rewritten.
@@ -55,7 +67,10 @@ impl Listing {
                 listing.leftovers.extend(holds_objects.then(|| Path::new("pack").join(name)));
             } else if is("idx") && has("pack") {
                 let path = folder.join(name);
-                if starts(CLOSED) && has("keep") {
+                if disk.find(&path)?.ok_or(io::ErrorKind::NotFound)?.metadata()?.len() < INDEX_MIN {
+                    // Git ignores such a pack.
+                    listing.leftovers.push(Path::new("pack").join(name.with_extension("pack")));
+                } else if is_marked && has("keep") {
                     listing.closed.push(path);
                 } else {
                     listing.packs.push(Listed { mark: Some(pack_mark(disk, &path)?), path });
@@ -92,7 +107,7 @@ fn is_recent(disk: &Disk, path: &Path) -> io::Result<bool> {
     Ok(jiff::Timestamp::now().as_second().saturating_sub(changed) < 2)
 }
 
-/// A pack's name is a hash of its contents, and git never changes its index.
+/// Git never changes the index of a pack.
 pub(super) fn pack_mark(disk: &Disk, index: &Path) -> io::Result<u64> {
     let stat = disk.find(index)?.ok_or(io::ErrorKind::NotFound)?.metadata()?;
     let key = Key::new().with(bytemuck::cast_slice(&[stat.ino(), stat.size()]));

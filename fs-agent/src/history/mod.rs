@@ -23,6 +23,7 @@ mod records;
 mod reftable;
 mod reopening;
 mod repository;
+mod rules;
 mod scan;
 mod sieve;
 mod survey;
@@ -30,6 +31,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod trees;
+mod trust;
 mod verdicts;
 mod writer;
 
@@ -44,8 +46,9 @@ use rustix::fs::{AtFlags, FileType, Gid, Uid};
 
 pub use self::cache::Cache;
 use self::disk::Disk;
-pub use self::launch::{Closed, close, close_in_container, close_known, container_cache};
+pub use self::launch::{Closed, close, close_in_container, container_cache};
 pub use self::placeholders::Placeholders;
+pub use self::rules::guard;
 use self::survey::{Survey, Surveyed};
 use crate::confinement::Confinement;
 use crate::credentials::Credentials;

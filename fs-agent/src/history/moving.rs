@@ -9,11 +9,12 @@ use gix_hash::ObjectId;
 use rustc_hash::FxHashMap;
 
 use super::closing::Job;
+use super::disk::about;
 use super::folder::{PackFolder, remove_below};
 use super::listing::loose_name;
 use super::objects::Objects;
 use super::progress::Progress;
-use super::records::{self, CLOSED};
+use super::records::{self, CLOSED, MARK, Origin};
 use super::repository::Store;
 use super::table::Table;
 use super::writer::NewPack;
@@ -37,24 +38,24 @@ impl Moves {
         self.packed.iter().flat_map(|part| &part.ids).chain(&self.loose)
     }
 
-    /// Carries them out. `paths` has the absolute path of each blob. Returns the indexes of the
+    /// Carries them out. `paths` has the origin of each blob. Returns the indexes of the
     /// packs that hold what was not moved.
     pub(super) fn make(
         &self,
         job: &Job,
         (store, folder): (&Store, &PackFolder),
-        paths: &FxHashMap<ObjectId, PathBuf>,
+        paths: &FxHashMap<ObjectId, Origin>,
         progress: &mut Progress,
     ) -> io::Result<Vec<PathBuf>> {
         let close = |mut pack: NewPack, ids: &[ObjectId]| {
             let paths = ids.iter().filter_map(|id| paths.get_key_value(id));
             pack.add("keep", &records::encode(&store.path, paths))?;
-            pack.publish(CLOSED)
+            pack.publish(CLOSED, MARK)
         };
         let mut remaining = Vec::new();
         for part in &self.packed {
             let mut objects = Objects::new(job.disk, &job.repository.stores);
-            let (table, moved) = part.read(job)?;
+            let (table, moved) = part.read(job, folder)?;
             let stays: Vec<bool> = moved.iter().map(|moved| !moved).collect();
             let closed = NewPack::from_pack(folder, &mut objects, &table, &moved, progress)?;
             let mut rest = None;
@@ -62,13 +63,9 @@ impl Moves {
                 let pack = NewPack::from_pack(folder, &mut objects, &table, &stays, progress)?;
                 rest.insert(pack).succeed(&objects, &part.pack, &stays)?;
             }
-            let closed = close(closed, &part.ids)?;
-            let rest = rest.map(|rest| rest.publish("pack-")).transpose()?;
-            // A closed pack that has lost its `.keep` file comes back under its own name.
-            if part.pack != closed && Some(&part.pack) != rest.as_ref() {
-                remove_pack(job, store, folder, &part.pack)?;
-            }
-            remaining.extend(rest);
+            close(closed, &part.ids)?;
+            remaining.extend(rest.map(|rest| rest.publish("pack-", "")).transpose()?);
+            remove_pack(job, store, folder, &part.pack)?;
         }
         if !self.loose.is_empty() {
             close(NewPack::from_loose(folder, &store.folder, &self.loose)?, &self.loose)?;
@@ -88,15 +85,20 @@ impl Part {
         progress: &mut Progress,
     ) -> io::Result<()> {
         let mut objects = Objects::new(job.disk, &job.repository.stores);
-        let (table, chosen) = self.read(job)?;
+        let (table, chosen) = self.read(job, folder)?;
         let mut pack = NewPack::from_pack(folder, &mut objects, &table, &chosen, progress)?;
         pack.add("keep", &records::encode(&folder.path, std::iter::empty()))?;
-        pack.publish(prefix).map(drop)
+        pack.publish(prefix, MARK).map(drop)
     }
 
-    /// The pack, and for each of its rows whether it is in this part.
-    fn read(&self, job: &Job) -> io::Result<(Rc<Table>, Vec<bool>)> {
-        let table = job.table(&self.pack)?;
+    /// The pack, and for each of its rows whether it is in this part. It is read through the same
+    /// descriptor through which it is removed, since a path can come to mean another pack.
+    fn read(&self, job: &Job, folder: &PackFolder) -> io::Result<(Rc<Table>, Vec<bool>)> {
+        let open = |extension| {
+            folder.open(self.pack.with_extension(extension).file_name().unwrap_or_default())
+        };
+        let table = job.tables.get(job.disk, [open("idx")?, open("pack")?], job.hash);
+        let table = table.map_err(about(&self.pack))?;
         let mut chosen = vec![false; table.rows.len()];
         for id in &self.ids {
             chosen[table.find(id).ok_or(io::ErrorKind::NotFound)?] = true;

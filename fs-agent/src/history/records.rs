@@ -13,11 +13,14 @@ use bstr::ByteSlice;
 use gix_hash::ObjectId;
 
 use super::cache::Key;
-use super::disk::{Disk, malformed};
+use super::disk::{Disk, about, malformed};
 use crate::confinement::Terms;
 
 /// Starts the name of every closed pack. Git takes any name for a pack.
 pub(super) const CLOSED: &str = "pack-closed-";
+/// Comes before the extension of each file of a closed pack. The rules go by this, since a pattern
+/// for the end of a name adds far fewer states to the automaton than one for its start.
+pub(super) const MARK: &str = ".fs-agent";
 const FORMAT: &[u8] = b"fs-agent closed pack 1\n";
 
 /// Starts the name of each pack in `store` that holds copies of closed objects for this run. Runs
@@ -28,35 +31,44 @@ pub(super) fn own_prefix(terms: &Terms, store: &Path, workspace: &Path) -> Strin
     format!("{CLOSED}for-{tag:016x}-")
 }
 
-/// The `.keep` file for objects with these paths, which are absolute. They are written relative to
-/// `store`, so they hold wherever the project is moved or mounted.
+/// The denied path that led to a blob.
+#[derive(Clone)]
+pub(super) struct Origin {
+    /// The top of the checkout in which it was denied.
+    pub(super) top: PathBuf,
+    /// The path in the repository.
+    pub(super) path: PathBuf,
+}
+
+/// The `.keep` file for objects with these origins. A checkout is written relative to `store`, so
+/// it holds wherever the project is moved or mounted.
 pub(super) fn encode<'a>(
     store: &Path,
-    paths: impl Iterator<Item = (&'a ObjectId, &'a PathBuf)>,
+    origins: impl Iterator<Item = (&'a ObjectId, &'a Origin)>,
 ) -> Vec<u8> {
     let mut text = FORMAT.to_vec();
-    for (id, path) in paths {
-        text.extend(format!("{id} ").bytes());
-        text.extend(relative(store, path).as_os_str().as_bytes());
-        text.push(0);
+    for (id, Origin { top, path }) in origins {
+        for field in [id.to_string().as_ref(), relative(store, top).as_os_str(), path.as_os_str()] {
+            text.extend(field.as_bytes());
+            text.push(0);
+        }
     }
     text
 }
 
-/// The objects of the closed pack whose index is at `index` in `store`, with their absolute paths.
-pub(super) fn read(
-    disk: &Disk,
-    store: &Path,
-    index: &Path,
-) -> io::Result<Vec<(ObjectId, PathBuf)>> {
-    let text = disk.read(&index.with_extension("keep"))?.ok_or(io::ErrorKind::NotFound)?;
-    let damaged = || malformed("the .keep file of a closed pack is damaged; remove it");
-    let records = text.strip_prefix(FORMAT).ok_or_else(damaged)?.split_inclusive(|&byte| byte == 0);
-    let record = |record: &[u8]| {
-        let (id, path) = record.strip_suffix(b"\0")?.split_once_str(" ")?;
-        Some((ObjectId::from_hex(id).ok()?, absolute(store, Path::new(OsStr::from_bytes(path)))))
+/// The objects of the closed pack whose index is at `index` in `store`.
+pub(super) fn read(disk: &Disk, store: &Path, index: &Path) -> io::Result<Vec<(ObjectId, Origin)>> {
+    let keep = index.with_extension("keep");
+    let text = disk.read(&keep)?.ok_or(io::ErrorKind::NotFound)?;
+    let damaged = || about(&keep)(malformed("it is damaged; remove it"));
+    let fields: Vec<_> = text.strip_prefix(FORMAT).ok_or_else(damaged)?.split_str("\0").collect();
+    let (records, [b""]) = fields.as_chunks() else { return Err(damaged()) };
+    let record = |[id, top, path]: &[&[u8]; 3]| {
+        let [top, path] = [top, path].map(|field| Path::new(OsStr::from_bytes(field)));
+        let origin = Origin { top: absolute(store, top), path: path.into() };
+        Ok((ObjectId::from_hex(id).map_err(|_| damaged())?, origin))
     };
-    records.map(|text| record(text).ok_or_else(damaged)).collect()
+    records.iter().map(record).collect()
 }
 
 /// The way from the folder `from` to `to`.

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 
 use gix_hash::ObjectId;
@@ -12,7 +12,6 @@ use gix_pack::data::Entry;
 use gix_pack::data::entry::Header;
 
 use super::disk::{Disk, Tail, malformed, take, too_large};
-use super::listing::pack_mark;
 use super::pack::SIGNATURE;
 
 /// Each takes 60 bytes of memory. Linux has 11 million.
@@ -33,6 +32,8 @@ pub(super) struct Row {
 }
 
 pub(super) struct Table {
+    /// Held so that no other file can take its inode number.
+    _index: File,
     pub(super) data: File,
     /// Sorted by id, as in the index.
     pub(super) rows: Vec<Row>,
@@ -42,22 +43,26 @@ pub(super) struct Table {
     pub(super) end: u64,
 }
 
+/// A device and an inode.
+type Identity = [u64; 2];
+
 /// Keeps the largest table that has been read, since a pack that is rewritten is needed again.
 #[derive(Default)]
-pub(super) struct Tables(RefCell<Option<(u64, Rc<Table>)>>);
+pub(super) struct Tables(RefCell<Option<([Identity; 2], Rc<Table>)>>);
 
 impl Tables {
+    /// The table of the pack with these `files`: its index and its data.
     pub(super) fn get(
         &self,
         disk: &Disk,
-        path: &Path,
+        files: [File; 2],
         hash: gix_hash::Kind,
     ) -> io::Result<Rc<Table>> {
-        let (mark, mut kept) = (pack_mark(disk, path)?, self.0.borrow_mut());
+        let (mark, mut kept) = ([identity(&files[0])?, identity(&files[1])?], self.0.borrow_mut());
         if let Some((_, table)) = kept.as_ref().filter(|(known, _)| *known == mark) {
             return Ok(Rc::clone(table));
         }
-        let table = Rc::new(Table::read(disk, path, hash)?);
+        let table = Rc::new(Table::read(disk, files, hash)?);
         if kept.as_ref().is_none_or(|(_, known)| known.rows.len() <= table.rows.len()) {
             *kept = Some((mark, Rc::clone(&table)));
         }
@@ -66,10 +71,7 @@ impl Tables {
 }
 
 impl Table {
-    /// Reads the pack whose index is at `path`.
-    fn read(disk: &Disk, path: &Path, hash: gix_hash::Kind) -> io::Result<Self> {
-        let open = |path: &Path| disk.file(path)?.ok_or(io::Error::from(io::ErrorKind::NotFound));
-        let (index, data) = (open(path)?, open(&path.with_extension("pack"))?);
+    fn read(disk: &Disk, [index, data]: [File; 2], hash: gix_hash::Kind) -> io::Result<Self> {
         let (rows, checksum) = read_index(&index, hash)?;
         disk.allow_for(rows.len());
         let end = data.metadata()?.len().saturating_sub(hash.len_in_bytes() as u64);
@@ -81,7 +83,7 @@ impl Table {
         let mut places: Vec<(u64, u32)> = rows.iter().map(|row| row.offset).zip(0..).collect();
         places.sort_unstable();
         let order = places.iter().map(|&(_, row)| row).collect();
-        let mut table = Self { data, rows, order, end };
+        let mut table = Self { _index: index, data, rows, order, end };
         table.read_headers(&places, hash)?;
         table.inherit_kinds()?;
         Ok(table)
@@ -177,6 +179,10 @@ fn read_index(index: &File, hash: gix_hash::Kind) -> io::Result<(Vec<Row>, Objec
         row.offset = *large.get((row.offset & 0x7fff_ffff) as usize).ok_or_else(damaged)?;
     }
     Ok((rows, read_id(input, hash)?))
+}
+
+fn identity(file: &File) -> io::Result<Identity> {
+    file.metadata().map(|stat| [stat.dev(), stat.ino()])
 }
 
 fn read_id(input: &mut impl Read, hash: gix_hash::Kind) -> io::Result<ObjectId> {

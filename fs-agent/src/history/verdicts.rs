@@ -9,7 +9,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::closing::Job;
-use super::listing::{Listed, Listing, loose_file, object_mark};
+use super::disk::about;
+use super::listing::{Listed, Listing, loose_file, loose_name, object_mark};
 use super::objects::{Loose, Objects};
 use super::progress::Progress;
 use super::scan::Scan;
@@ -115,7 +116,8 @@ impl Verdicts {
                 table.in_order().for_each(|row| add(row.id, row.kind));
             }
             for id in listing.loose.iter().filter(|id| !self.seen.contains(&object_mark(id))) {
-                add(*id, Loose::kind_of(loose_file(&store.folder, id)?)?);
+                let kind = loose_file(&store.folder, id).and_then(Loose::kind_of);
+                add(*id, kind.map_err(|error| about(&store.path.join(loose_name(id)))(error))?);
             }
         }
         Ok(new)

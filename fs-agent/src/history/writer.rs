@@ -17,6 +17,7 @@ use super::objects::{Loose, Objects};
 use super::pack::SIGNATURE;
 use super::progress::Progress;
 use super::table::Table;
+use crate::events::Label;
 
 const BUFFER: usize = 256 << 10;
 
@@ -24,7 +25,7 @@ const BUFFER: usize = 256 << 10;
 pub(super) struct NewPack<'a> {
     folder: &'a PackFolder,
     like: Metadata,
-    pub(super) checksum: ObjectId,
+    checksum: ObjectId,
     /// By extension, in the order in which they are published. Git looks for the `.idx` file.
     files: Vec<(&'static str, Draft<'a>)>,
 }
@@ -165,9 +166,14 @@ impl<'a> NewPack<'a> {
         Ok(())
     }
 
-    /// Lets git see it, under a name that starts with `prefix`. Returns the path of its index.
-    pub(super) fn publish(self, prefix: &str) -> io::Result<PathBuf> {
-        let stem = format!("{prefix}{}", self.checksum);
+    /// Lets git see it, under a name between `prefix` and `suffix`. Returns the path of its index.
+    pub(super) fn publish(self, prefix: &str, suffix: &str) -> io::Result<PathBuf> {
+        // Not the checksum alone, as git has it: an earlier pack may have had the same contents,
+        // and a `git gc` that is running may be about to remove that one by its name.
+        let salt = Label::random();
+        let name =
+            hash_of(self.checksum.kind(), salt.as_str().as_bytes(), &mut self.checksum.as_bytes())?;
+        let stem = format!("{prefix}{name}{suffix}");
         for (extension, draft) in self.files {
             draft.publish(&format!("{stem}.{extension}"))?;
         }

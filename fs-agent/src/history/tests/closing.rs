@@ -18,7 +18,10 @@ pub(super) fn close(
     workspace: &Path,
     policy: &str,
 ) -> Result<Confinement, HistoryError> {
-    let mut confinement = std::sync::Arc::new(confine(workspace, policy));
+    let plain = confine(workspace, policy);
+    let (mut terms, layout) = (plain.terms().clone(), plain.layout().clone());
+    guard(&mut terms, &layout, None);
+    let mut confinement = std::sync::Arc::new(Confinement::new(terms, layout).unwrap());
     let reader = Reader { cache, ..Reader::default() };
     let closed = reader.close(&confinement, false, &Context::default())?;
     Closed { notices: Vec::new(), ..closed }.apply("test", &mut confinement).unwrap();
@@ -236,7 +239,7 @@ fn only_what_is_new_is_read() {
         printf '\\0\\0\\0\\0' | dd of=$p bs=1 seek=12 conv=notrunc";
     sh(top, spoil);
     close(Some(&cache), top, DENY).unwrap();
-    assert!(printed(top, "cat .git/objects/pack/*.keep").contains("../../b.key"));
+    assert!(printed(top, "cat .git/objects/pack/*.keep").contains("\0../..\0b.key\0"));
     assert!(matches!(close(None, top, DENY), Err(HistoryError::Unclosed { .. })));
 }
 
@@ -261,6 +264,82 @@ fn what_git_left_half_written_is_closed() {
         let path = format!(".git/objects/{name}");
         assert_eq!(confinement.inside().rights_of(path.as_bytes()), Rights::FOLLOW, "{name}");
     }
+}
+
+#[test]
+fn a_pack_that_git_ignores_is_closed_and_a_damaged_one_is_named() {
+    let folder = made(&format!("{OLD_SECRET}; cd .git/objects/pack; echo >a.idx; echo >a.pack"));
+    let confinement = close(None, folder.path(), DENY).unwrap();
+    assert_eq!(confinement.inside().rights_of(b".git/objects/pack/a.pack"), Rights::FOLLOW);
+    sh(folder.path(), "seq 1000 >.git/objects/pack/a.idx");
+    assert!(close(None, folder.path(), DENY).unwrap_err().to_string().contains("pack/a.idx: "));
+}
+
+#[test]
+fn a_planted_record_reopens_nothing() {
+    let folder = made(&format!("{OLD_SECRET}; git gc -q"));
+    let (top, cache) = (folder.path(), Cache::in_memory());
+    let run = close(Some(&cache), top, DENY).unwrap();
+    for name in ["s/pack/x.fs-agent.keep", ".git/objects/info/alternates"] {
+        assert!(!run.inside().rights_of(name.as_bytes()).contains(Rights::WRITE), "{name}");
+    }
+    let plant = r"mkdir -p s/pack; echo ../../s >.git/objects/info/alternates; cd s/pack
+        echo $(git rev-parse HEAD:a) | git pack-objects -q --stdout >x.fs-agent.pack; git index-pack x.fs-agent.pack
+        printf 'fs-agent closed pack 1\n%s\0..\0a\0' $(git rev-parse HEAD~:a.key) >x.fs-agent.keep";
+    sh(top, plant);
+    assert_eq!(launch(&cache, top, DENY), NOTHING);
+    assert_eq!(launch(&Cache::in_memory(), top, DENY), NOTHING);
+}
+
+#[test]
+fn a_copy_that_one_checkout_closed_stays_closed_in_another() {
+    let folder = made(
+        "git init -q; mkdir secrets; echo SECRET-deep >secrets/x; commit; git rm -qr secrets
+         echo .wt >.gitignore; commit; git worktree add -q .wt/a",
+    );
+    let top = folder.path();
+    close(None, &top.join(".wt/a"), DENY).unwrap();
+    // With a readable path as well, only the record keeps it closed.
+    sh(
+        top,
+        "git update-index --add --cacheinfo 100644,$(git rev-parse HEAD~:secrets/x),y; git commit -qm .",
+    );
+    assert_eq!(launch(&Cache::in_memory(), top, DENY), NOTHING);
+}
+
+#[test]
+fn a_closed_pack_stays_closed_when_its_repository_is_hidden() {
+    let folder = made(&format!("mkdir sub; (cd sub; {OLD_SECRET}); git init -q; commit"));
+    let top = folder.path();
+    close(None, top, DENY).unwrap();
+    sh(top, "git rm -q --cached sub; git commit -qm .; mv sub moved");
+    assert_eq!(
+        readable(&close(None, top, DENY).unwrap(), &top.join("moved/.git/objects")),
+        NOTHING
+    );
+}
+
+#[test]
+fn no_link_leads_a_launch_to_change_another_folder() {
+    let folder = made(&format!(
+        "mkdir other; (cd other; {OLD_SECRET}; git gc -q); git init -q top; cd top; mkdir s
+         ln -s ../../other/.git/objects/pack s/pack; echo ../../s >.git/objects/info/alternates"
+    ));
+    let before = files(&folder.path().join("other"));
+    let error = close(None, &folder.path().join("top"), DENY).unwrap_err().to_string();
+    assert!(error.contains("s/pack: it is a link"), "{error}");
+    assert_eq!(files(&folder.path().join("other")), before);
+}
+
+#[test]
+fn a_pack_never_gets_the_name_of_an_earlier_one() {
+    let folder = made(&format!("{OLD_SECRET}; git gc -q"));
+    let (top, list) = (folder.path(), "ls .git/objects/pack/*.pack | grep -v closed");
+    close(None, top, DENY).unwrap();
+    let first = printed(top, list);
+    sh(top, "git repack -qad --pack-kept-objects");
+    close(None, top, DENY).unwrap();
+    assert_ne!(printed(top, list), first);
 }
 
 #[test]
