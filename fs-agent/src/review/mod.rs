@@ -7,6 +7,7 @@ pub mod answer;
 pub mod diff;
 pub mod lint;
 pub mod outside;
+pub(crate) mod placeholders;
 pub mod prompt;
 pub mod scan;
 pub mod suggest;

@@ -41,6 +41,9 @@ pub fn first_widening(
     if let Some(widening) = Diff::new(old, new)?.widenings.first() {
         return Ok(Some(widening.to_string()));
     }
+    if let Some(change) = super::placeholders::first_change(old, new) {
+        return Ok(Some(change));
+    }
     let profiles: BTreeSet<_> = old.profiles().keys().chain(new.profiles().keys()).collect();
     for profile in [None].into_iter().chain(profiles.into_iter().map(Some)) {
         let compile = |policy: &Policy| -> Result<_, CompareError> {

@@ -221,3 +221,75 @@ fn an_approval_of_the_first_release_still_counts() {
     assert_eq!(project.passes("mv fs-agent.toml aside; run cat ~/diary"), "diary\n");
     assert_eq!(project.sh("mv aside fs-agent.toml; agent policy forget; run true").status, 125);
 }
+
+#[test]
+fn a_projects_own_file_waits_for_approval_when_it_is_named_too() {
+    let project = known();
+    project.passes("echo diary >~/diary; ln -s fs-agent.toml link.toml");
+    project.write("planted", "deny = []\nhost.read = ['~/diary']");
+    project.passes("run cp planted fs-agent.toml");
+    for start in [
+        "run --policy fs-agent.toml",
+        "run --policy link.toml",
+        "cd web; run --policy ../fs-agent.toml",
+    ] {
+        for file in [".env", "~/diary"] {
+            assert!(project.is_refused(&format!("{start} cat {file}")).contains(STAYS));
+        }
+    }
+    assert_eq!(project.ask("check --policy fs-agent.toml read .env").status, 1);
+    project.passes("agent policy approve");
+    assert_eq!(project.passes("run --policy fs-agent.toml cat .env 2>&1"), "secret\n");
+}
+
+#[test]
+fn a_respelt_placeholder_waits_for_approval() {
+    let project = Project::new("mkdir ~/s");
+    let text = "[profile.cat.host]\nread = ['~/s']\ndeny = ['~/s/{codex-others}']";
+    project.write("fs-agent.toml", text);
+    project.passes("agent policy approve");
+    project.write("fs-agent.toml", &format!("deny = ['a']\n{text}"));
+    assert_eq!(project.sh("run true").error, "");
+    project.passes("sed -i 's/{codex-others}/[{]codex-others[}]/' fs-agent.toml");
+    assert!(project.sh("run true").error.contains(STAYS));
+}
+
+#[test]
+fn only_the_user_makes_a_folder_of_repositories_their_workspace() {
+    let project =
+        Project::new("mkdir -p one/.git two; echo b >two/b; echo deny = [] >fs-agent.toml");
+    let stopped = project.sh("run true; cd one; run cat ../two/b");
+    assert!(stopped.status == 125 && stopped.error.contains("not been approved"), "{stopped:?}");
+    project.passes("agent policy approve; echo \"deny = ['x']\" >fs-agent.toml; run true");
+    assert_eq!(project.passes("cd one; run cat ../two/b"), "b\n");
+}
+
+#[test]
+fn a_submodule_is_part_of_its_project() {
+    let project = known();
+    project.passes("git init -q; git init -q --separate-git-dir .git/web web");
+    assert_eq!(project.passes("cd web; run cat ../a"), "a\n");
+}
+
+#[test]
+fn a_file_planted_beside_nested_worktrees_only_narrows() {
+    let project = known();
+    project.passes("mkdir -p web/.worktrees/x; cp .env a web/.worktrees/x");
+    project.passes("run sh -c 'echo deny = [] >web/fs-agent.toml'");
+    project.is_refused("cd web/.worktrees/x; run cat .env");
+    assert_eq!(project.passes("cd web/.worktrees/x; run cat a"), "a\n");
+}
+
+#[test]
+fn the_users_own_text_outlasts_what_runs_do_to_the_file() {
+    let project = Project::new("");
+    for approve in
+        ["agent init", "echo \"deny = ['a'] # mine\" >fs-agent.toml; agent policy approve"]
+    {
+        let text = project.passes(&format!("{approve} >/dev/null; cat fs-agent.toml"));
+        project.passes("echo \"deny = ['**']\" >fs-agent.toml; run true; rm fs-agent.toml");
+        let said = project.sh("run true").error;
+        let saved = said.split_once("saved as ").unwrap().1.split_once(')').unwrap().0;
+        assert_eq!(std::fs::read_to_string(saved).unwrap(), text);
+    }
+}

@@ -3,6 +3,7 @@
 mod approval;
 mod baseline;
 mod check;
+mod init;
 mod lint;
 mod policy;
 mod secrets;

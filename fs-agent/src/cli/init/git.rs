@@ -99,9 +99,35 @@ fn settings(top: &Path, kind: &str, keys: &str) -> Vec<Setting> {
 
 /// What git prints, which is nothing if it fails or is not installed.
 fn git(folder: &Path, arguments: &[&str]) -> Vec<u8> {
-    let output =
-        Command::new("git").args(arguments).current_dir(folder).stderr(Stdio::null()).output();
-    output.map(|output| output.stdout).unwrap_or_default()
+    output(folder, arguments).unwrap_or_default()
+}
+
+/// What git prints, if it succeeds.
+fn output(folder: &Path, arguments: &[impl AsRef<OsStr>]) -> Option<Vec<u8>> {
+    let mut git = Command::new("git");
+    git.args(arguments).current_dir(folder).env("GIT_NO_LAZY_FETCH", "1").stderr(Stdio::null());
+    git.output().ok().filter(|output| output.status.success()).map(|output| output.stdout)
+}
+
+/// Whether `passes` holds for the staged version of `file` and for each that a commit or a stash
+/// has. False if git cannot tell, or if there are too many.
+pub(super) fn all_versions(file: &Path, passes: impl Fn(&[u8]) -> bool) -> bool {
+    const VERSIONS_MAX: usize = 500;
+    const LOG: &str = "--literal-pathspecs log --all --reflog --full-history --root -m --raw --format= \
+                       --no-abbrev --no-renames --no-follow --no-color --no-show-signature --";
+    let (Some(folder), Some(name)) = (file.parent(), file.file_name()) else { return false };
+    let arguments: Vec<_> = LOG.split(' ').map(OsStr::new).chain([name]).collect();
+    let Some(log) = output(folder, &arguments) else { return false };
+    let staged = [b":./", name.as_bytes()].concat();
+    // A line has two modes, then the old and the new object. Zeros stand for no file.
+    let objects = log.lines().flat_map(|line| line.fields().skip(2).take(2));
+    let objects = objects.filter(|id| id.iter().any(|&digit| digit != b'0'));
+    let objects: BTreeSet<_> = objects.chain([&staged[..]]).collect();
+    objects.len() <= VERSIONS_MAX
+        && objects.iter().all(|id| {
+            let arguments = ["cat-file".as_ref(), "blob".as_ref(), OsStr::from_bytes(id)];
+            output(folder, &arguments).is_some_and(|text| passes(&text))
+        })
 }
 
 fn path(bytes: &[u8]) -> &Path {

@@ -18,13 +18,14 @@ use serde_json::json;
 use self::agent::Agent;
 use self::draft::Draft;
 use super::policy::{Format, conclude};
-use super::policy_args::{Approval, Loaded, PolicyArgs, Purpose, WORKSPACE_POLICY};
+use super::policy_args::{Approval, Consent, Loaded, PolicyArgs, Purpose, WORKSPACE_POLICY};
 use crate::confinement::{Confinement, User};
 use crate::events::Context;
 use crate::history;
 use crate::launch::describe;
 use crate::layout::Layout;
 use crate::policy::Policy;
+use crate::review::lint::package_hooks;
 use crate::text::quoted;
 
 /// Write a first fs-agent.toml for this project
@@ -80,11 +81,17 @@ impl InitArgs {
             // Kept at once, since a checkout may take the file away before the first run.
             let is_in_force = !policy.has_host_grants()
                 && !approval.exists()
-                && approval.keep(&policy, Some(&text), false).is_ok();
+                && approval.keep(&policy, Some(&text), Consent::Automatic).is_ok();
             let waits = !is_in_force && {
                 let (loaded, _) = options.open(Purpose::Launch, &user)?;
                 loaded.awaits_approval || !loaded.notices.is_empty() && loaded.is_kept
             };
+            if !waits
+                && approval.exists()
+                && let Err(error) = approval.save_text(&text)
+            {
+                eprintln!("fs-agent: cannot save a copy of {WORKSPACE_POLICY}: {error}");
+            }
             steps = next_steps(&draft, waits);
             let found =
                 if languages.is_empty() { "any project".into() } else { languages.join(", ") };
@@ -96,6 +103,9 @@ impl InitArgs {
             for file in draft.harmless.values().flatten() {
                 let file = quoted(file);
                 writeln!(report, "{file} stays readable: git tracks it, and it shows no secret.")?;
+            }
+            if let Some(note) = package_hooks(&confinement) {
+                writeln!(report, "{note}.")?;
             }
             report.push_str("The network and the environment are not restricted.\n");
             if let Err(error) = history::admit(&confinement, false, &Context::default()) {

@@ -8,7 +8,7 @@ use bstr::ByteSlice;
 use serde_json::json;
 
 use super::Format;
-use crate::cli::policy_args::{Approval, OwnFile, PolicyArgs, WORKSPACE_POLICY, shown};
+use crate::cli::policy_args::{Approval, Consent, OwnFile, PolicyArgs, WORKSPACE_POLICY, shown};
 use crate::confinement::{User, resolve};
 use crate::policy::{Host, Policy};
 use crate::review::diff::Diff;
@@ -23,7 +23,7 @@ pub(super) fn approve(
     let project = PolicyArgs { workspace, ..PolicyArgs::default() }.project(&user)?;
     let Some(OwnFile { policy, text }) = OwnFile::read(project.nearest(), WORKSPACE_POLICY)? else {
         bail!(
-            "the workspace has no {WORKSPACE_POLICY}; a file given with --policy needs no approval"
+            "the workspace has no {WORKSPACE_POLICY}; another file given with --policy needs no approval"
         );
     };
     policy.compile()?;
@@ -31,7 +31,8 @@ pub(super) fn approve(
     // A damaged one is simply replaced.
     let old = approval.read().and_then(|old| old.policy()).ok();
     let diff = old.and_then(|old| Diff::new(&old, &policy).ok());
-    approval.keep(&policy, Some(&text), false).context("cannot record the approval")?;
+    let kept = approval.keep(&policy, Some(&text), Consent::Explicit);
+    kept.and_then(|()| approval.save_text(&text)).context("cannot record the approval")?;
 
     let mut report = format!("approved {} for {}\n", policy.version(), shown(project.nearest()));
     if let Some(diff) = diff.filter(|diff| !diff.widenings.is_empty()) {

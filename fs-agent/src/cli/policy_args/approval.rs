@@ -1,5 +1,5 @@
 //! Keeps a project's approved policy outside the workspace, as two lines of JSON: a [`Header`] and
-//! the policy.
+//! the policy. Beside it is the text of the user's own file, which no launch replaces.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
@@ -21,6 +21,20 @@ struct Header {
     sha256: Option<String>,
     /// Whether the project's first file had host grants, and none has been approved since.
     is_provisional: bool,
+    /// Whether the user has ever run `policy approve` for the project.
+    #[serde(default)]
+    is_explicit: bool,
+}
+
+/// How a project came to have an approved policy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Consent {
+    /// It stands in for a first policy whose host grants await approval.
+    Provisional,
+    /// By `init` or a launch.
+    Automatic,
+    /// By `policy approve`.
+    Explicit,
 }
 
 /// A project's approved policy.
@@ -37,9 +51,13 @@ impl Approved {
         self.header.sha256.as_ref().is_some_and(|it| *it == digest(text))
     }
 
-    /// Whether it only stands in for a first policy whose host grants await approval.
-    pub fn is_provisional(&self) -> bool {
-        self.header.is_provisional
+    /// How it was approved. A narrower policy that replaces it inherits that.
+    pub fn consent(&self) -> Consent {
+        match self.header {
+            Header { is_provisional: true, .. } => Consent::Provisional,
+            Header { is_explicit: true, .. } => Consent::Explicit,
+            _ => Consent::Automatic,
+        }
     }
 
     /// The rules.
@@ -94,35 +112,28 @@ impl<'a> Approval<'a> {
     ///
     /// # Errors
     /// If the state folder cannot be written, as inside a run. The earlier policy then stays.
-    pub fn keep(
-        &self,
-        policy: &Policy,
-        text: Option<&str>,
-        is_provisional: bool,
-    ) -> io::Result<()> {
+    pub fn keep(&self, policy: &Policy, text: Option<&str>, consent: Consent) -> io::Result<()> {
         let header = Header {
             project: self.project.to_string_lossy().into(),
             sha256: text.map(digest),
-            is_provisional,
+            is_provisional: consent == Consent::Provisional,
+            is_explicit: consent == Consent::Explicit,
         };
         let lines = [serde_json::to_string(&header)?, serde_json::to_string(&policy.sourced())?];
-        let lines = lines.join("\n") + "\n";
-        // A write past the caller's limit would end the process.
-        if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < lines.len() as u64) {
-            return Err(ErrorKind::FileTooLarge.into());
-        }
-        let record = self.path()?;
-        let folder = record.with_file_name("");
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let draft = record.with_extension(std::process::id().to_string());
-        let write = || {
-            let mut file = File::create(&draft)?;
-            file.write_all(lines.as_bytes())?;
-            file.sync_all()?;
-            fs::rename(&draft, record)
-        };
-        write().inspect_err(|_| _ = fs::remove_file(&draft))?;
-        File::open(folder)?.sync_all()
+        replace(self.path()?, &(lines.join("\n") + "\n"))
+    }
+
+    /// Saves `text` as the user's own file, since a run may delete or rewrite the project's.
+    ///
+    /// # Errors
+    /// If the state folder cannot be written.
+    pub fn save_text(&self, text: &str) -> io::Result<()> {
+        replace(&self.path()?.with_extension("toml"), text)
+    }
+
+    /// The file that [`Self::save_text`] wrote, if there is one.
+    pub fn saved_text(&self) -> Option<PathBuf> {
+        Some(self.record.as_ref()?.with_extension("toml")).filter(|file| file.exists())
     }
 
     /// Whether an earlier release recorded an approval of exactly these rules.
@@ -138,7 +149,8 @@ impl<'a> Approval<'a> {
     pub fn forget(&self, policy: Option<&Policy>) -> io::Result<bool> {
         let records =
             policy.and_then(|it| self.v1_record(it)).into_iter().chain(self.record.clone());
-        let records: Vec<_> = records.filter(|record| record.exists()).collect();
+        let records: Vec<_> =
+            records.chain(self.saved_text()).filter(|record| record.exists()).collect();
         records.iter().try_for_each(fs::remove_file)?;
         Ok(!records.is_empty())
     }
@@ -146,6 +158,25 @@ impl<'a> Approval<'a> {
     fn v1_record(&self, policy: &Policy) -> Option<PathBuf> {
         self.user.v1_approval_file(self.project, policy)
     }
+}
+
+/// Writes all of `text` to `path`, or leaves what was there.
+fn replace(path: &Path, text: &str) -> io::Result<()> {
+    // A write past the caller's limit would end the process.
+    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < text.len() as u64) {
+        return Err(ErrorKind::FileTooLarge.into());
+    }
+    let folder = path.with_file_name("");
+    DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+    let draft = path.with_extension(std::process::id().to_string());
+    let write = || {
+        let mut file = File::create(&draft)?;
+        file.write_all(text.as_bytes())?;
+        file.sync_all()?;
+        fs::rename(&draft, path)
+    };
+    write().inspect_err(|_| _ = fs::remove_file(&draft))?;
+    File::open(folder)?.sync_all()
 }
 
 fn digest(text: &str) -> String {

@@ -8,7 +8,8 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, bail};
 
-use super::approval::{Approval, Approved};
+use super::approval::{Approval, Approved, Consent};
+use super::project::is_inside_a_project;
 use super::{WORKSPACE_POLICY, shown};
 use crate::client::enclosing;
 use crate::confinement::User;
@@ -84,8 +85,9 @@ impl InForce<'_> {
             Ok(Some(file)) => return self.changed(file, &approved, &approval),
             file => {
                 let notice = format!(
-                    "{}, so the approved policy stays in force; `fs-agent policy forget` drops it",
-                    unusable(file)?
+                    "{}, so the approved policy stays in force{}; `fs-agent policy forget` drops it",
+                    unusable(file)?,
+                    saved_as(&approval)
                 );
                 (approved.policy().with_context(|| self.damaged(&approval))?, Some(notice))
             }
@@ -104,8 +106,7 @@ impl InForce<'_> {
             file.policy.has_host_grants() && !approval.has_v1_record(&file.policy);
         let mut loaded = Loaded { policy: file.policy, awaits_approval, ..Loaded::default() };
         // Only the user can make a project inside another, by `init` or `policy approve`.
-        let mut above = self.folder.ancestors().skip(1);
-        if above.any(|folder| Approval::of(folder, self.user).exists()) || is_inside_a_run()? {
+        if is_inside_a_project(self.folder, self.user) || is_inside_a_run()? {
             return Ok(loaded);
         }
         if !self.records {
@@ -114,11 +115,11 @@ impl InForce<'_> {
         // One that is too complex could never be compared with the next.
         loaded.policy.compile()?;
         let kept = if awaits_approval {
-            approval.keep(&loaded.policy.clone().without_host_grants(), None, true)
+            approval.keep(&loaded.policy.clone().without_host_grants(), None, Consent::Provisional)
         } else {
-            approval.keep(&loaded.policy, Some(&file.text), false)
+            approval.keep(&loaded.policy, Some(&file.text), Consent::Automatic)
         };
-        note_outcome(&mut loaded, kept);
+        note_outcome(&mut loaded, kept.and_then(|()| approval.save_text(&file.text)));
         Ok(loaded)
     }
 
@@ -145,7 +146,11 @@ impl InForce<'_> {
             Ok(None) => {
                 loaded.policy = file.policy;
                 if self.records {
-                    let kept = approval.keep(&loaded.policy, Some(&file.text), false);
+                    let consent = match approved.consent() {
+                        Consent::Provisional => Consent::Automatic,
+                        consent => consent,
+                    };
+                    let kept = approval.keep(&loaded.policy, Some(&file.text), consent);
                     note_outcome(&mut loaded, kept);
                 }
                 return Ok(loaded);
@@ -153,26 +158,38 @@ impl InForce<'_> {
             Ok(Some(example)) => format!("allows more than the approved policy ({example})"),
             Err(error) => format!("cannot be compared with the approved policy ({error})"),
         };
-        if approved.is_provisional() && file.policy.has_host_grants() {
-            return Ok(Loaded { policy: file.policy, awaits_approval: true, ..loaded });
+        if approved.consent() == Consent::Provisional && file.policy.has_host_grants() {
+            let mut policy = file.policy;
+            // A container starts without that approval, and may have rewritten the file.
+            if !matches!(widening(&old, &policy.clone().without_host_grants()), Ok(None)) {
+                policy.merge(old);
+            }
+            return Ok(Loaded { policy, awaits_approval: true, ..loaded });
         }
         // Whoever adds a deny rule and a grant in one edit must not be left with the file open.
         let mut tighter = old.clone();
         tighter.add_bars(file.policy);
         let is_tighter = !matches!(widening(&tighter, &old), Ok(None));
         loaded.notices.push(format!(
-            "{WORKSPACE_POLICY} {fault}, so the approved one stays in force{}; read the file, then \
+            "{WORKSPACE_POLICY} {fault}, so the approved one stays in force{}{}; read the file, then \
              run {}",
             if is_tighter { ", with the new deny and protect rules" } else { "" },
+            saved_as(approval),
             self.approve
         ));
         loaded.policy = if is_tighter { tighter } else { old };
         if is_tighter && self.records {
-            let kept = approval.keep(&loaded.policy, None, approved.is_provisional());
+            let kept = approval.keep(&loaded.policy, None, approved.consent());
             note_outcome(&mut loaded, kept);
         }
         Ok(loaded)
     }
+}
+
+/// The part of a notice that says where the user's own text is.
+fn saved_as(approval: &Approval) -> String {
+    let file = approval.saved_text();
+    file.map(|file| format!(" (your own file is saved as {})", shown(&file))).unwrap_or_default()
 }
 
 fn note_outcome(loaded: &mut Loaded, kept: std::io::Result<()>) {

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
 
-pub(super) use self::approval::Approval;
+pub(super) use self::approval::{Approval, Consent};
 use self::in_force::InForce;
 pub use self::in_force::Loaded;
 pub(super) use self::in_force::OwnFile;
@@ -164,10 +164,10 @@ impl PolicyArgs {
         } else {
             Loaded::default()
         };
-        for notice in &loaded.notices {
-            _ = writeln!(std::io::stderr(), "fs-agent: {notice}");
-        }
-        loaded.policy.merge(self.given()?);
+        tell(&loaded.notices);
+        let given = self.given(purpose, user)?;
+        loaded.awaits_approval |= given.awaits_approval;
+        loaded.policy.merge(given.policy);
         loaded.policy.merge(baseline(user)?);
         self.add_profiles(&mut loaded.policy, layout.workspace(), user)?;
         use_cache(&loaded.policy, user);
@@ -189,7 +189,7 @@ impl PolicyArgs {
             return Ok(Loaded { policy, is_kept: true, ..Loaded::default() });
         }
         let approve = if self.workspace.is_some() || inner.is_some() {
-            format!("`fs-agent policy approve --workspace {}`", shown(folder))
+            approve_in(folder)
         } else {
             "`fs-agent policy approve`".into()
         };
@@ -231,17 +231,29 @@ impl PolicyArgs {
     /// If one of them is unreadable or has a fault.
     pub fn named(&self) -> Result<Policy> {
         ensure!(self.profiles.is_empty(), "a profile applies only to a run on this host");
-        self.given()
+        Ok(self.given(Purpose::Report, &User::current())?.policy)
     }
 
-    fn given(&self) -> Result<Policy> {
-        let mut policy = Policy::default();
+    fn given(&self, purpose: Purpose, user: &User) -> Result<Loaded> {
+        let (mut policy, mut awaits_approval) = (Policy::default(), false);
         for path in &self.policies {
-            policy.merge(Policy::from_file(path)?);
+            // An earlier run may have written a project's own file.
+            let Some(folder) =
+                &Project::owner_of(path, user).filter(|_| purpose != Purpose::Advice)
+            else {
+                policy.merge(Policy::from_file(path)?);
+                continue;
+            };
+            let (layout, records) = (&Layout::here(folder)?, purpose == Purpose::Launch);
+            let own =
+                InForce { folder, layout, user, records, approve: approve_in(folder) }.load()?;
+            tell(&own.notices);
+            awaits_approval |= own.awaits_approval;
+            policy.merge(own.policy);
         }
         let Self { read, write, protect, deny, .. } = self;
         policy.merge(Policy::from_flags(Flags { read, write, protect, deny })?);
-        Ok(policy)
+        Ok(Loaded { policy, awaits_approval, ..Loaded::default() })
     }
 
     /// The terms for `loaded`, which keep a run from widening the next.
@@ -261,6 +273,16 @@ impl PolicyArgs {
             terms.keep_to(worktree, layout, None)?;
         }
         Ok(terms)
+    }
+}
+
+fn approve_in(folder: &Path) -> String {
+    format!("`fs-agent policy approve --workspace {}`", shown(folder))
+}
+
+fn tell(notices: &[String]) {
+    for notice in notices {
+        _ = writeln!(std::io::stderr(), "fs-agent: {notice}");
     }
 }
 
@@ -304,5 +326,6 @@ pub(super) fn shown(path: &Path) -> String {
 pub(super) fn project_around() -> Option<PathBuf> {
     let folder = std::env::current_dir().ok()?;
     // The outermost, because a task can make a folder of that name in its own worktree.
-    Some(folder.ancestors().filter(|path| path.ends_with(WORKTREES)).last()?.parent()?.into())
+    let top = folder.ancestors().filter(|path| path.ends_with(WORKTREES)).last()?.parent()?;
+    (!project::is_plain_subfolder(top, &User::current())).then(|| top.into())
 }

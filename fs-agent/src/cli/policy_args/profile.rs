@@ -14,14 +14,8 @@ use bstr::ByteSlice;
 
 use crate::confinement::User;
 use crate::policy::{Pattern, Policy, Rule};
+use crate::review::placeholders::{CLAUDE_PROJECT, CODEX_OTHERS, GEMINI_PROJECT};
 use crate::text::quoted;
-
-/// In a profile's pattern, the name of this project's folder among Claude Code's transcripts.
-const CLAUDE_PROJECT: &[u8] = b"{claude-project}";
-/// The same for the Gemini CLI.
-const GEMINI_PROJECT: &[u8] = b"{gemini-project}";
-/// The names of the files that hold other projects' sessions, in Codex's folder of all sessions.
-const CODEX_OTHERS: &[u8] = b"{codex-others}";
 
 /// The name of the program that `command` starts, looking past `env NAME=VALUE`. `None` if that
 /// program is in `workspace`, where an earlier run could have put it.

@@ -4,10 +4,12 @@ use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Error, Result, anyhow};
+use bstr::ByteSlice;
 
-use super::{Approval, WORKSPACE_POLICY, shown};
-use crate::confinement::{User, WORKTREES};
+use super::in_force::is_inside_a_run;
+use super::{Approval, Consent, WORKSPACE_POLICY, shown};
+use crate::confinement::{User, WORKTREES, resolve};
 
 /// The folders whose policies apply. All are absolute, with no link in them.
 #[derive(Clone, Debug)]
@@ -34,26 +36,31 @@ impl Project {
     /// The nearest project at or above `start`. If there is none, `start` is one with no policy.
     ///
     /// # Errors
-    /// If its policy is new, and stands where it would open more than a project to the run.
+    /// If the user has not approved its policy, and it would open more than a project to the run.
     pub fn around(start: &Path, user: &User) -> Result<Self> {
         if let Some(project) = Self::of_worktree(start, user) {
             return Ok(project);
         }
         let mut nearest = None;
         for folder in start.ancestors() {
-            if Approval::of(folder, user).exists() {
+            let approval = Approval::of(folder, user);
+            if approval.exists() {
+                // A run is kept to the folder of an inner policy.
+                let top = nearest.unwrap_or(folder);
+                if holds_more_than_a_project(top, start, user)
+                    && !is_in_checkout_of(top, start, user)
+                    && !is_inside_a_run()?
+                    && approval.read().is_ok_and(|it| it.consent() != Consent::Explicit)
+                {
+                    return Err(too_wide(top, "has not been approved by you"));
+                }
                 return Ok(Self { inner: nearest.map(PathBuf::from), ..Self::at(folder) });
             }
             nearest = nearest.or_else(|| has_own_file(folder, start).then_some(folder));
         }
         let folder = nearest.unwrap_or(start);
-        if folder != start && holds_more_than_a_project(folder, start, user) {
-            bail!(
-                "{} is new, and would make all of its folder the workspace; run `fs-agent policy \
-                 approve --workspace {}` if you mean that, or add `--workspace .`",
-                shown(&folder.join(WORKSPACE_POLICY)),
-                shown(folder)
-            );
+        if holds_more_than_a_project(folder, start, user) {
+            return Err(too_wide(folder, "is new"));
         }
         Ok(Self::at(folder))
     }
@@ -62,13 +69,49 @@ impl Project {
     fn of_worktree(start: &Path, user: &User) -> Option<Self> {
         let (folder, worktree) = worktree_around(start)?;
         let has_policy = has_own_file(folder, start) || Approval::of(folder, user).exists();
-        has_policy.then(|| Self { workspace: worktree.into(), ..Self::at(folder) })
+        (has_policy && !is_plain_subfolder(folder, user))
+            .then(|| Self { workspace: worktree.into(), ..Self::at(folder) })
+    }
+
+    /// The folder of the approved project whose own policy file `path` names, by any link.
+    pub fn owner_of(path: &Path, user: &User) -> Option<PathBuf> {
+        let route = resolve(path).ok();
+        let names = route.iter().flat_map(|route| route.links.iter().chain([&route.end]));
+        let mut names: Vec<PathBuf> =
+            names.filter_map(|it| Some(it.to_path().ok()?.into())).collect();
+        // The project's file may itself be a link to this one.
+        if let Ok(real) = path.canonicalize() {
+            let files = real.ancestors().skip(1).map(|folder| folder.join(WORKSPACE_POLICY));
+            names.extend(files.filter(|file| file.canonicalize().is_ok_and(|it| it == real)));
+        }
+        let own = names.iter().filter(|name| name.ends_with(WORKSPACE_POLICY));
+        let mut folders = own.filter_map(|name| Some(Self::of(name.parent()?, user).folder));
+        folders.find(|folder| Approval::of(folder, user).exists())
     }
 
     /// The folder of the nearest policy, approved or not.
     pub fn nearest(&self) -> &Path {
         self.inner.as_ref().unwrap_or(&self.folder)
     }
+}
+
+/// Whether a folder above `folder` has an approved policy.
+pub(super) fn is_inside_a_project(folder: &Path, user: &User) -> bool {
+    folder.ancestors().skip(1).any(|above| Approval::of(above, user).exists())
+}
+
+/// Whether `folder` is only a part of a project, so that a run may have put any policy there.
+pub(super) fn is_plain_subfolder(folder: &Path, user: &User) -> bool {
+    !Approval::of(folder, user).exists() && is_inside_a_project(folder, user)
+}
+
+fn too_wide(folder: &Path, state: &str) -> Error {
+    anyhow!(
+        "{} {state}, and would make all of its folder the workspace; run `fs-agent policy approve \
+         --workspace {}` if you mean that, or add `--workspace .`",
+        shown(&folder.join(WORKSPACE_POLICY)),
+        shown(folder)
+    )
 }
 
 /// The project and the root of its worktree, if `folder` is in one.
@@ -91,8 +134,23 @@ fn has_own_file(folder: &Path, start: &Path) -> bool {
 /// Whether `folder` is a shared one such as `/tmp`, the home folder, or above the repository that
 /// holds `start`.
 fn holds_more_than_a_project(folder: &Path, start: &Path, user: &User) -> bool {
-    let mut between = start.ancestors().take_while(|it| *it != folder);
+    folder != start
+        && (is_shared_or_home(folder, user) || git_names(folder, start).any(|it| it.exists()))
+}
+
+/// Whether `folder` is a repository, with only submodules or linked worktrees on the way to `start`.
+fn is_in_checkout_of(folder: &Path, start: &Path, user: &User) -> bool {
+    folder.join(".git").exists()
+        && !is_shared_or_home(folder, user)
+        && !git_names(folder, start).any(|it| it.is_dir())
+}
+
+fn is_shared_or_home(folder: &Path, user: &User) -> bool {
     folder.metadata().is_ok_and(|it| it.mode() & libc::S_ISVTX != 0)
         || user.is_at_or_above_home(folder.as_os_str().as_encoded_bytes())
-        || between.any(|it| it.join(".git").exists())
+}
+
+/// `.git` in `start`, and in each folder between it and `folder`.
+fn git_names(folder: &Path, start: &Path) -> impl Iterator<Item = PathBuf> {
+    start.ancestors().take_while(move |it| *it != folder).map(|it| it.join(".git"))
 }

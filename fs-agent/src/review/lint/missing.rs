@@ -64,6 +64,9 @@ impl Lint {
                 self.add(Severity::Warning, "agent-login", Some(rule), message);
             }
         }
+        if let Some(message) = package_hooks(confinement) {
+            self.add(Severity::Note, "package-hooks", None, message);
+        }
         self.findings.sort_by_key(|finding| finding.severity);
         Ok(())
     }
@@ -78,6 +81,25 @@ impl Lint {
         let (rule, source) = rule.map(|it| (it.pattern.to_string(), it.source.clone())).unzip();
         self.findings.push(Finding { severity, code, rule, source, message });
     }
+}
+
+/// What to tell the user if a run can change hook commands in the workspace's `package.json`.
+pub(crate) fn package_hooks(confinement: &Confinement) -> Option<String> {
+    let file =
+        Some(confinement.layout().workspace().join("package.json")).filter(|it| it.is_file())?;
+    if !confinement.inside().rights_of(b"package.json").contains(Rights::WRITE) {
+        return None;
+    }
+    let text = std::fs::read_to_string(file).ok()?;
+    let package: serde_json::Value =
+        serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;
+    let keys = ["lint-staged", "simple-git-hooks", "husky"].into_iter();
+    let keys: Vec<_> = keys.filter(|key| package.get(key).is_some()).collect();
+    (!keys.is_empty()).then(|| format!(
+        "package.json holds hook commands ({}), which a run can change and your next commit can run \
+         outside the sandbox; move them to that tool's own settings file, or protect package.json",
+        keys.join(", ")
+    ))
 }
 
 /// Whether `rule` takes `right` from some path that has it under `whole`.

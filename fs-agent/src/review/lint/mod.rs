@@ -9,6 +9,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+pub(crate) use self::missing::package_hooks;
 use super::Tone;
 use super::scan::{Entry, beneath, scan};
 use crate::confinement::{Confinement, List};
