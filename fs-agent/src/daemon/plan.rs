@@ -106,20 +106,11 @@ pub fn new_run(
         }
     }
     Ok(Run {
-        context,
         ancestors,
-        owner: None,
         snapshot: own.version().to_string(),
         policy: Blob::json(&policy.sourced())?,
         version: policy.version().to_string(),
-        standing: Standing::Active,
-        since: Timestamp::now(),
-        members: Vec::new(),
-        allows_git_history: false,
-        is_lost: false,
-        is_narrowing: false,
-        revision: 0,
-        epoch: None,
+        ..Run::new(context)
     })
 }
 

@@ -157,8 +157,13 @@ impl Run {
     /// A run with no cgroup and no rules.
     pub fn empty(id: &RunId) -> Self {
         let (run, project) = (Some(id.name.clone()), id.project.clone());
+        Self::new(Context { project, run, ..Context::default() })
+    }
+
+    /// The same, for the run that `context` names.
+    pub fn new(context: Context) -> Self {
         Self {
-            context: Context { project, run, ..Context::default() },
+            context,
             ancestors: Vec::new(),
             owner: None,
             snapshot: String::new(),
