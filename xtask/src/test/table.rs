@@ -22,6 +22,7 @@ const SUITES: &[Suite] = &[
     suite("events-system", &[ServiceLandlock]),
     suite("gateway", &[Native, User]),
     suite("gateway-socket", &[Bpf6_12, Landlock6_1]),
+    suite("history", &[Native, User, Bpf6_12]),
     suite("mounts", &[Bpf6_1, Bpf6_12, Landlock6_1]).needs(FILE_SYSTEMS),
     suite("newcomer", &[Native]).needs(&[("npm", "npm"), GO]),
     suite("service", &[ServiceBpf, ServiceLandlock]).needs(&[("docker-compose", "docker-compose")]),
