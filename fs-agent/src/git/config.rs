@@ -133,7 +133,9 @@ mod tests {
 
     fn written(settings: &[Setting]) -> Vec<u8> {
         let mut text = Vec::new();
-        settings.iter().for_each(|setting| setting.write(&mut text));
+        for setting in settings {
+            setting.write(&mut text);
+        }
         text
     }
 
