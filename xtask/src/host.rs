@@ -84,6 +84,7 @@ pub fn require(needs: &[Need]) -> Result<()> {
     if files.is_empty() {
         return Ok(());
     }
+    packages.sort_unstable();
     packages.dedup();
     ensure!(
         is_root() && find("apt-get").is_some(),

@@ -1,15 +1,16 @@
 //! `cargo xtask test`: every check and test, on this machine and in guests.
 
+mod git;
 mod lint;
 pub mod plan;
 mod table;
 mod tally;
 
-use std::ffi::OsString;
-use std::fs;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
@@ -97,16 +98,19 @@ fn steps(place: Place, options: &Options, executables: &[Executable]) -> Result<
         let suite = Suite::named(&test.name);
         if test.package != host::checkout().join("tests") || !test.is_suite {
             if place == Place::Native && options.selects("unit") {
-                steps.push(options.step(format!("unit {}", test.name), test, false));
+                let mut step = options.step(format!("unit {}", test.name), test, false);
+                if let Some(folder) = git::recent()? {
+                    let path = env::var_os("PATH").unwrap_or_default();
+                    step.set("PATH", &[folder.into(), path].join(OsStr::new(":")));
+                }
+                steps.push(step);
             }
         } else if suite.places.contains(&place) && options.selects(&test.name) {
             needs.extend(suite.needs);
             let wants_daemon = shares_daemon && !suite.starts_own_daemon;
             let mut step = options.step(test.name.clone(), test, wants_daemon);
             if let Some(package) = suite.npm {
-                let mut setting = OsString::from("FS_AGENT_TEST_NPM_BIN=");
-                setting.push(host::npm_package(package)?);
-                step.command.splice(..0, ["env".into(), setting]);
+                step.set("FS_AGENT_TEST_NPM_BIN", host::npm_package(package)?.as_ref());
             }
             steps.push(step);
         }

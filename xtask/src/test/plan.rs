@@ -1,6 +1,6 @@
 //! The steps for one place, and running them once we are there.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -32,6 +32,13 @@ pub struct Step {
     pub command: Vec<OsString>,
     pub folder: PathBuf,
     pub wants_daemon: bool,
+}
+
+impl Step {
+    /// Sets a variable for the step's command.
+    pub fn set(&mut self, name: &str, value: &OsStr) {
+        self.command.splice(..0, ["env".into(), [name.as_ref(), value].join(OsStr::new("="))]);
+    }
 }
 
 /// A day for the long runs, and otherwise enough for a slow machine that emulates.
