@@ -110,8 +110,7 @@ impl Service {
             .and_then(|terms| terms.for_task(task, layout, root));
         let mut terms = terms.map_err(|error| Code::Invalid.because(error))?;
         self.close_sockets(&mut terms, view, context)?;
-        crate::git::close_passwords(&mut terms, layout, root)
-            .map_err(|it| Code::Unsafe.because(it))?;
+        crate::git::close_passwords(&mut terms, layout, root);
         self.compiler.compile(terms, &view.layout)
     }
 

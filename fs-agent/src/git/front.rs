@@ -99,7 +99,10 @@ fn run(words: &[OsString]) -> Result<ExitCode> {
 fn watch(git: &Git, mut commit: Command, edits: &Edits) -> Result<ExitCode> {
     let status = commit.status().context("cannot run git")?;
     let restored = edits.restore(git, status.success()).with_context(|| {
-        format!("the hook has lost edits; `git restore -s {} FILE` brings one back", edits.id())
+        format!(
+            "the hook may have lost edits; `git restore -s {} FILE` brings one back",
+            edits.id()
+        )
     })?;
     if !restored.is_empty() {
         eprintln!(
@@ -120,8 +123,13 @@ fn check(git: &mut Git, mut command: Vec<OsString>) -> Result<Start> {
         } else if matches!(name, "gc" | "prune" | "repack" | "maintenance") {
             return Ok(tidying(git, name, &command[1..]));
         } else if DELEGATING.contains(&name) {
-            let edits = (name == "commit").then(|| edits_at_risk(git)).flatten();
-            return Ok(edits.map_or(Start::Delegating, Start::Watched));
+            if name != "commit" || !has_edits_at_risk(git) {
+                return Ok(Start::Delegating);
+            }
+            return Edits::record(git).map(Start::Watched).context(
+                "`git commit` was not started, because its hook could lose the uncommitted edits, \
+                 and they cannot be recorded first",
+            );
         } else if let Some((_, valued)) = COMMANDS.iter().find(|(known, _)| *known == name) {
             let mut forecast = Forecast::new(git, &command[1..], valued);
             let files = forecast.files(name).context("cannot read the command's input")?;
@@ -172,12 +180,11 @@ fn tidying(git: &Git, command: &str, words: &[OsString]) -> Start {
     Start::Skipped
 }
 
-/// The uncommitted edits, if there is a hook and one of them is to a file that cannot be written.
-fn edits_at_risk(git: &Git) -> Option<Edits> {
-    let hook = git.line(&["rev-parse", "--git-path", "hooks/pre-commit"], &[])?;
-    git.folder().join(hook).metadata().ok()?;
-    unwritable(git, [git.staged(&[]), git.edited(None, &[])].concat())?;
-    Edits::record(git)
+/// Whether there is a hook, and an uncommitted edit to a file that cannot be written.
+fn has_edits_at_risk(git: &Git) -> bool {
+    let hook = git.line(&["rev-parse", "--git-path", "hooks/pre-commit"], &[]);
+    hook.is_some_and(|hook| git.folder().join(hook).exists())
+        && unwritable(git, [git.staged(&[]), git.edited(None, &[])].concat()).is_some()
 }
 
 /// A list of those `files` that the run cannot write, each with the rule, if there are any.

@@ -3,14 +3,17 @@
 //! Git cannot commit without its reflog, so the password is overwritten where it stands. The file
 //! keeps its length, and a line that git appends meanwhile is not lost.
 
-use std::fs::{File, FileType};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use super::scan::{GitFolder, LOG_BYTES_PER_BYTE, Scan, link_to};
-use super::{GitError, secrets};
+use super::scan::{ENTRIES_MAX, GitFolder, Kind, Scan, Unsearched, link_to};
+use super::secrets;
+
+/// Past this many reflogs that cannot be searched, one rule closes their folder.
+const CLOSED_MAX: usize = 100;
 
 /// A log with passwords in it.
 pub(super) struct Log {
@@ -20,17 +23,12 @@ pub(super) struct Log {
 }
 
 impl Log {
-    fn at(scan: &mut Scan<'_>, path: &Path) -> Result<Option<Self>, GitError> {
-        let Some((file, real)) = scan.open(path) else { return Ok(None) };
+    fn at(scan: &mut Scan<'_>, path: &Path) -> Option<Self> {
         // Through a link, a run could have any other file overwritten.
-        if real != path {
-            return Ok(None);
-        }
-        let failed = |error| GitError::Read(path.into(), error);
-        let size = file.metadata().map_err(failed)?.len();
-        scan.count(path, size / LOG_BYTES_PER_BYTE)?;
-        let logins = logins(io::Read::take(&file, size)).map_err(failed)?;
-        Ok((!logins.is_empty()).then_some(Self { real, file, logins }))
+        let (mut file, real) = scan.open(path, Kind::Log).filter(|(_, real)| real == path)?;
+        let logins = logins(&mut file).inspect_err(|_| scan.give_up(path, Unsearched::Unreadable));
+        let logins = logins.ok().filter(|logins| !logins.is_empty())?;
+        Some(Self { real, file: file.into_inner(), logins })
     }
 
     /// Overwrites each login, and its `@`, with asterisks.
@@ -68,18 +66,26 @@ pub(super) fn with_passwords(
     scan: &mut Scan<'_>,
     folder: &GitFolder,
     is_suspect: bool,
-) -> Result<Vec<Log>, GitError> {
-    let head = Log::at(scan, &folder.own.join("logs/HEAD"))?;
-    let mut logs = Vec::from_iter(Log::at(scan, &folder.own.join("FETCH_HEAD"))?);
-    let is_suspect = is_suspect && folder.own == folder.common || head.is_some();
-    let mut pending = Vec::from_iter(is_suspect.then(|| folder.common.join("logs/refs")));
-    while let Some(inner) = pending.pop() {
-        scan.count(&inner, 0)?;
-        for path in scan.list(&inner, FileType::is_file) {
-            logs.extend(Log::at(scan, &path)?);
+) -> Vec<Log> {
+    let (head_path, top) = (folder.own.join("logs/HEAD"), folder.common.join("logs/refs"));
+    let head = Log::at(scan, &head_path);
+    let mut logs = Vec::from_iter(Log::at(scan, &folder.own.join("FETCH_HEAD")));
+    let is_suspect = is_suspect && folder.own == folder.common
+        || head.is_some()
+        || scan.unsearched.contains_key(&head_path);
+    let mut pending = if is_suspect { scan.list(&top) } else { Vec::new() };
+    let (mut looked_at, closed_before) = (0, scan.unsearched.len());
+    while let Some((path, kind)) = pending.pop() {
+        looked_at += 1;
+        if looked_at > ENTRIES_MAX || scan.unsearched.len() > closed_before + CLOSED_MAX {
+            scan.give_up(&top, Unsearched::TooLarge);
+            break;
+        } else if kind.is_dir() {
+            pending.extend(scan.list(&path));
+        } else if kind.is_file() {
+            logs.extend(Log::at(scan, &path));
         }
-        pending.extend(scan.list(&inner, FileType::is_dir));
     }
     logs.extend(head);
-    Ok(logs)
+    logs
 }

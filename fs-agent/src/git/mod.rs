@@ -31,7 +31,7 @@ use sha2::{Digest, Sha256};
 
 pub use self::passwords::close_passwords;
 pub(crate) use self::passwords::copy_of;
-use self::scan::{BYTES_MAX, FILES_MAX, Scan};
+use self::scan::Scan;
 use crate::confinement::{Confinement, Terms, TermsError, resolve, state_folder};
 use crate::layout::{Layout, Place};
 
@@ -47,16 +47,6 @@ pub type Variables = Vec<(OsString, OsString)>;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum GitError {
-    /// A file could be opened, but not read.
-    #[error("cannot search {0:?} for passwords")]
-    Read(PathBuf, #[source] io::Error),
-    /// The limits were passed at this file.
-    #[error(
-        "cannot search git's settings for passwords: at {0:?} they pass {FILES_MAX} files or {size} MiB; \
-         remove what does not belong there, or shorten the reflogs with `git reflog expire`",
-        size = BYTES_MAX >> 20
-    )]
-    TooLarge(PathBuf),
     /// The copies could not be written.
     #[error(
         "git's settings hold a password, and a copy without it cannot be written in {0:?}; make \
@@ -71,7 +61,7 @@ pub enum GitError {
 /// Keeps a run that this process launches from git's passwords, and gives it the front.
 ///
 /// # Errors
-/// If the settings cannot be searched, or hold a password and cannot be copied without it.
+/// If the settings hold a password and cannot be copied without it.
 pub fn prepare(terms: &mut Terms, layout: &Layout) -> Result<Variables, GitError> {
     // The run around this one has closed them, and this one needs the same copies.
     if let Some(copies) = env::var_os(COPIES).filter(|_| is_in_a_run()) {
@@ -83,7 +73,7 @@ pub fn prepare(terms: &mut Terms, layout: &Layout) -> Result<Variables, GitError
         return Ok(Vec::new());
     }
     let mut scan = Scan::new(None, env::var_os("HOME").map(PathBuf::from));
-    let folders = scan.git_folders(layout.workspace())?;
+    let folders = scan.git_folders(layout.workspace());
     let mut variables = passwords::replace(terms, layout, &mut scan, &folders)?;
     let path = env::var_os("PATH").unwrap_or_default();
     if folders.is_empty() || real::front_folder().is_some() || real::find().is_none() {

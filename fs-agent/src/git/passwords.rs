@@ -11,7 +11,7 @@ use fs_common::automaton::Rights;
 use rustc_hash::FxHashMap;
 
 use super::copies::{Copies, Source};
-use super::scan::{GitFolder, Scan, SettingsFile};
+use super::scan::{GitFolder, Scan, SettingsFile, Unsearched};
 use super::{COPIES, GitError, Variables, logs, own_folder, share, subfolder, temporary_folder};
 use crate::confinement::{Confinement, Terms};
 use crate::layout::{Layout, Place};
@@ -30,23 +30,15 @@ pub(crate) fn copy_of(real: impl FnOnce() -> Option<BString>) -> Option<&'static
 
 /// Closes the files with a password in the repository of a container whose `/` is `root`. Nothing
 /// is written, so git stops there until the password is moved.
-///
-/// # Errors
-/// If the settings cannot be searched.
-pub fn close_passwords(
-    terms: &mut Terms,
-    layout: &Layout,
-    root: BorrowedFd<'_>,
-) -> Result<(), GitError> {
+pub fn close_passwords(terms: &mut Terms, layout: &Layout, root: BorrowedFd<'_>) {
     let mut scan = Scan::new(Some(root), None);
-    for folder in scan.git_folders(layout.workspace())? {
-        let has_password = scan.read(&folder.settings())?;
-        for log in logs::with_passwords(&mut scan, &folder, has_password)? {
+    for folder in scan.git_folders(layout.workspace()) {
+        let has_password = scan.read(&folder.settings());
+        for log in logs::with_passwords(&mut scan, &folder, has_password) {
             close(terms, layout, &log.real);
         }
     }
     close_settings(terms, layout, &scan);
-    Ok(())
 }
 
 /// Closes what holds a password among the settings of `folders`, the user and the system. Returns
@@ -59,9 +51,9 @@ pub(super) fn replace(
 ) -> Result<Variables, GitError> {
     let (mut repositories, mut shared) = (Vec::new(), Vec::new());
     for folder in folders {
-        let has_password = scan.read(&folder.settings())?;
+        let has_password = scan.read(&folder.settings());
         repositories.extend(has_password.then_some(folder));
-        for log in logs::with_passwords(scan, folder, has_password)? {
+        for log in logs::with_passwords(scan, folder, has_password) {
             // A run could have pointed `.git` at someone else's repository.
             if log.real.starts_with(layout.workspace()) && log.mask().is_ok() {
                 eprintln!("fs-agent: overwrote a password in git's log {}", shown(&log.real));
@@ -72,9 +64,18 @@ pub(super) fn replace(
     }
     for (variable, paths) in shared_settings() {
         // Git passes over the usual files if the variable names another, but `cat` does not.
-        scan.read(&paths)?;
+        scan.read(&paths);
         let paths = named(variable).map_or(paths, |path| vec![path]);
-        shared.extend(scan.read(&paths)?.then_some((variable, paths)));
+        shared.extend(scan.read(&paths).then_some((variable, paths)));
+    }
+    for (path, _) in
+        scan.unsearched.iter().filter(|(_, why)| **why == Unsearched::TooLarge).take(10)
+    {
+        eprintln!(
+            "fs-agent: {} is too large to search for passwords, so it is closed to runs; shorten or \
+             remove it outside a run",
+            shown(path)
+        );
     }
     if repositories.is_empty() && shared.is_empty() {
         close_settings(terms, layout, scan);
@@ -133,8 +134,19 @@ fn named(variable: &str) -> Option<PathBuf> {
     std::path::absolute(env::var_os(variable)?).ok()
 }
 
-/// Returns the files that it has closed.
+/// Closes what has a password or was not searched. Returns the files with a password.
 fn close_settings<'a>(terms: &mut Terms, layout: &Layout, scan: &'a Scan<'_>) -> Vec<&'a Path> {
+    for (path, why) in &scan.unsearched {
+        let why = match why {
+            Unsearched::TooLarge => "it is too large to search for git's passwords",
+            Unsearched::Unreadable => "it could not be searched for git's passwords",
+        };
+        locate(layout, path).inspect(|place| terms.close(place, why));
+    }
+    // Without the line that names it, the next launch would not find the file with the password.
+    for place in scan.leading_to_passwords().iter().filter_map(|it| locate(layout, &it.real)) {
+        terms.guard(&place);
+    }
     let files = scan.files.values().filter(|file| file.has_password);
     let mut paths: Vec<&Path> = files.map(|file| &*file.real).collect();
     paths.sort_unstable();

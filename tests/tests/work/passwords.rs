@@ -4,7 +4,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use bstr::ByteSlice;
-use fs_tests::{Backend, Project, agent};
+use fs_tests::{Backend, Launch, Project, agent, in_guest};
 use serde_json::json;
 
 const SECRET: &str = "hunter2";
@@ -80,6 +80,10 @@ fn the_settings_are_closed_and_unchanged_and_git_reads_a_copy() {
     let login_shell = project.launch(&json!({})).command(&["bash", "-lc", "git log --oneline"]);
     assert!(said(login_shell).contains(" second\n"));
 
+    // The rest does not depend on the backend.
+    if in_guest() {
+        return;
+    }
     project
         .sh("git remote remove origin; git config --remove-section http.https://example.invalid/
                 rm .git/more");
@@ -160,6 +164,81 @@ fn a_narrower_run_gets_the_copy_only_if_it_may_read_the_settings() {
     assert!(output.starts_with("origin\n") && !output.contains("example"), "{output}");
 }
 
+const REMOTE: &str = "git config remote.o.url https://bot:hunter2@example.invalid/shop";
+
+#[test]
+fn a_run_cannot_hide_settings_from_the_next_launch() {
+    let cases = [
+        (".git", "echo .. >.git/commondir"),
+        ("shop/.git", "mkdir .git; touch .git/HEAD"),
+        (".git/modules/deps/lib", "touch .git/modules/deps/HEAD"),
+    ];
+    for (folder, hide) in cases.iter().take(if in_guest() { 1 } else { cases.len() }) {
+        let project = Project::with(&["a"]);
+        project.sh(&format!("git init -q --bare {folder}; GIT_DIR={folder} {REMOTE}"));
+        assert!(run(&project, hide).contains("holds a password"), "{hide}");
+        let output = run(&project, &format!("cat {folder}/config || :; cat {folder}/HEAD"));
+        assert!(output.contains("ref: refs/heads/"), "{output}");
+    }
+}
+
+#[test]
+fn the_repository_above_the_workspace_is_searched() {
+    let project = repository(&format!("{REMOTE}; mkdir -p app/.git"));
+    let policy = json!({"host": {"read": [project.root().join(".git/**")]}});
+    let mut command = Command::new(agent());
+    command.arg0("landlock-launcher").current_dir(project.root().join("app"));
+    command.args(["sh", "-ec", "cat ../.git/config || :; cat ../.git/HEAD"]);
+    command.env("TEMPORALITY_FS_POLICY", policy.to_string());
+    command.env("TEMPORALITY_FS_ROOT", project.root().join("app"));
+    command.env("HOME", project.beside("home")).env_remove("XDG_STATE_HOME");
+    let output = said(command);
+    assert!(output.contains("refs/heads/main") && output.contains("holds a password"), "{output}");
+}
+
+#[test]
+fn what_is_too_large_to_search_is_closed_and_the_launch_goes_on() {
+    let login = "echo https://bot:hunter2@example.invalid";
+    let cases = [
+        (".git/FETCH_HEAD", format!("{login} >$file; truncate -s 300M $file")),
+        (".git/config", format!("{login} >>$file; truncate -s 17M $file")),
+        (".git/config", "seq -f '[include]path=%g' 1001 >>$file".into()),
+        (
+            ".git/logs/refs/heads/main",
+            format!("{login} >.git/logs/HEAD; seq -f .git/logs/refs/%g 200 | xargs truncate -s 1G"),
+        ),
+    ];
+    for (file, grow) in cases.iter().take(if in_guest() { 1 } else { cases.len() }) {
+        let project = repository("");
+        run(&project, &format!("file={file}; {grow}"));
+        let output = run(&project, &format!("head -c 999 {file} && exit 1; cat .git/HEAD"));
+        for expected in ["refs/heads/main\n", "Permission denied", "is too large to search"] {
+            assert!(output.contains(expected), "{expected}\n{output}");
+        }
+    }
+}
+
+#[test]
+fn settings_that_cannot_be_read_are_closed() {
+    let project = repository(&format!("{REMOTE}; chmod 0 .git/config"));
+    let launch = Launch::ordinary(&project, Some(&json!({})));
+    let script = "chmod 600 .git/config || :; cat .git/config || cat .git/HEAD";
+    assert!(said(launch.command(&["sh", "-ec", script])).starts_with("ref: refs/heads/main"));
+}
+
+#[test]
+fn the_include_of_a_file_with_a_password_cannot_be_removed() {
+    let project = repository(
+        "git config include.path more; git config -f .git/more http.extraHeader 'Key: hunter2'",
+    );
+    let output = run(
+        &project,
+        "true >.git/config && exit 1; sed -i /path/d .git/config && exit 1; git status",
+    );
+    assert!(output.contains("Permission denied"), "{output}");
+    assert_eq!(project.sh("git config include.path"), "more\n");
+}
+
 #[test]
 fn a_credential_store_in_the_project_is_closed() {
     let project = repository(
@@ -183,10 +262,12 @@ fn for_a_container_the_files_are_closed_and_nothing_is_written() {
     let (layout, root) = (Layout::here(project.root()).unwrap(), std::fs::File::open("/").unwrap());
     let policy = fs_agent::policy::Policy::default();
     let mut terms = Terms::for_container(policy, &layout, root.as_fd()).unwrap();
-    fs_agent::git::close_passwords(&mut terms, &layout, root.as_fd()).unwrap();
+    fs_agent::git::close_passwords(&mut terms, &layout, root.as_fd());
     let confinement = Confinement::new(terms, layout).unwrap();
     let rights = |path: &str| confinement.rights(&Place::Workspace(path.into()));
     let is_open = |path| rights(path).contains(rights("a"));
-    assert_eq!([".git/config", ".git/more", ".git/FETCH_HEAD"].map(is_open), [true, false, false]);
+    assert_eq!([".git/config", ".git/more", ".git/FETCH_HEAD"].map(is_open), [false; 3]);
+    assert!(is_open(".git/HEAD"));
+    assert!(!rights(".git/more").contains(rights(".git/config")), "that one can be read");
     assert!(project.sh("cat .git/FETCH_HEAD").contains(SECRET));
 }

@@ -4,9 +4,10 @@ use bstr::ByteSlice;
 use fs_tests::{Project, in_guest};
 use serde_json::json;
 
+const FIRST: &str = "git init -qb main; git config user.name T; git config user.email t@localhost
+    git add .; git commit -qm first";
 /// `theirs` changes the protected `ci/job` and `a`; `plain` changes only `a`.
-const HISTORY: &str = "git init -qb main; git config user.name T; git config user.email t@localhost
-    git add .; git commit -qm first
+const BRANCHES: &str = "
     git switch -qc theirs; echo new >>ci/job; echo b >>a; git commit -qam theirs
     git switch -qc plain main; echo c >>a; git commit -qam plain; git switch -q main";
 const STATE: &str = "git rev-parse HEAD; git symbolic-ref HEAD; git status -s; git diff HEAD
@@ -48,8 +49,16 @@ const CASES: &[[&str; 3]] = &[
 ];
 
 fn project(then: &str) -> Project {
+    with_history(FIRST, then)
+}
+
+fn with_branches(then: &str) -> Project {
+    with_history(&format!("{FIRST}\n{BRANCHES}"), then)
+}
+
+fn with_history(history: &str, then: &str) -> Project {
     let project = Project::with(&["a", "ci/job", "z"]);
-    project.sh(&format!("{HISTORY}\n{then}"));
+    project.sh(&format!("{history}\n{then}"));
     project
 }
 
@@ -62,9 +71,11 @@ fn run(project: &Project, script: &str) -> (bool, String) {
 
 #[test]
 fn each_command_is_whole_or_changes_nothing() {
-    // The backend only supplies the rules, so an emulated guest tries a sample.
-    for [before, stopped, works] in CASES.iter().step_by(if in_guest() { 14 } else { 1 }) {
-        let project = project(before);
+    // The backend only supplies the rules, so an emulated guest tries the first and the last.
+    for [before, stopped, works] in
+        CASES.iter().step_by(if in_guest() { CASES.len() - 1 } else { 1 })
+    {
+        let project = with_branches(before);
         let state = project.sh(STATE);
         let (passed, said) = run(&project, stopped);
         assert!(!passed && said.contains("was not started"), "{stopped}: {said}");
@@ -77,7 +88,7 @@ fn each_command_is_whole_or_changes_nothing() {
 
 #[test]
 fn a_narrow_write_list_counts_too() {
-    let project = project("");
+    let project = with_branches("");
     let launch = project.launch(&json!({"write": ["a", ".git/**"]}));
     let done = launch.command(&["git", "merge", "theirs"]).output().unwrap();
     assert!(done.stderr.contains_str("\n  ci/job: "), "{done:?}");
@@ -96,13 +107,22 @@ fn a_hook_that_sets_edits_aside_loses_none() {
     assert!(!passed && said.contains("\n  ci/job") && said.contains("`git add`"), "{said}");
     assert_eq!(project.sh("git status -s; git diff"), state);
 
+    // The rest does not depend on the backend.
+    if in_guest() {
+        return;
+    }
     assert_eq!(run(&project, "git add ci/job; git commit -qm next"), (true, String::new()));
     assert_eq!(project.sh("git status -s; cat z"), " M z\nzx\n");
 }
 
 #[test]
 fn edits_that_a_hook_loses_with_the_real_git_are_put_back() {
-    for (hook, stage) in [("checkout -- .", "a"), ("reset --hard", "a ci new")] {
+    let cases = [
+        ("checkout -- .", "a; git add -N new"),
+        ("checkout -- .", "a"),
+        ("reset --hard", "a ci new"),
+    ];
+    for (hook, stage) in cases.iter().take(if in_guest() { 1 } else { cases.len() }) {
         let project = project(&format!(
             "printf '#!/bin/sh\\n/usr/bin/git {hook}; echo fixed >>a; exit 1' >.git/hooks/pre-commit
              chmod +x .git/hooks/pre-commit; echo x | tee -a a z new >>ci/job; git add {stage}"
@@ -114,6 +134,31 @@ fn edits_that_a_hook_loses_with_the_real_git_are_put_back() {
         assert_eq!(project.sh(state), before);
         assert!(project.sh("cat a").ends_with("fixed\n"), "the hook's own change stays");
     }
+}
+
+#[test]
+fn a_commit_is_not_started_if_the_edits_cannot_be_recorded() {
+    let project = project(
+        "printf '#!/bin/sh\\n/usr/bin/git checkout -- .' >.git/hooks/pre-commit
+         chmod +x .git/hooks/pre-commit; echo x | tee -a z >>ci/job
+         echo 'z filter=broken' >.git/info/attributes
+         git config filter.broken.clean false; git config filter.broken.required true",
+    );
+    let (passed, said) = run(&project, "git commit -q --allow-empty -m next");
+    assert!(!passed && said.contains("cannot be recorded"), "{said}");
+    assert_eq!(project.sh("cat z; ls .git | grep index"), "zx\nindex\n");
+}
+
+#[test]
+fn an_edit_to_a_denied_file_does_not_stop_a_commit() {
+    let project = project(
+        "echo '#!/bin/sh' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit
+         echo x | tee -a a >>z; git add a",
+    );
+    let launch = project.launch(&json!({"deny": ["z"]})).flags(&["--allow-git-history"]);
+    let done = launch.command(&["git", "commit", "-qm", "next"]).output().unwrap();
+    assert!(done.status.success(), "{done:?}");
+    assert_eq!(project.sh("git status -s"), " M z\n");
 }
 
 #[test]
