@@ -30,6 +30,9 @@ pub(super) struct Profile {
     pub(super) umask: Mode,
     pub(super) process: Pid,
     pub(super) tracer: Option<Pid>,
+    /// A bit for each signal that has a handler. The lowest is for signal 1.
+    #[cfg(target_arch = "x86_64")]
+    pub(super) caught_signals: u64,
     /// Whether it is in a pid namespace below the broker's, and numbers processes differently.
     pub(super) is_renumbered: bool,
 }
@@ -120,6 +123,9 @@ impl Procfs {
             umask: Mode::from_raw_mode(octal(field(&status, "Umask")?)?),
             process: Pid::from_raw(parse(field(&status, "Tgid")?)?).ok_or(Errno::SRCH)?,
             tracer: Pid::from_raw(parse(field(&status, "TracerPid")?)?),
+            #[cfg(target_arch = "x86_64")]
+            caught_signals: u64::from_str_radix(&field(&status, "SigCgt")?.to_str_lossy(), 16)
+                .map_err(|_| Errno::INVAL)?,
             is_renumbered: field(&status, "NSpid").is_ok_and(|ids| ids.contains(&b'\t')),
         })
     }

@@ -149,7 +149,7 @@ const ROUTINE_SIGNALS: &[u32] = &[
 #[cfg(target_arch = "x86_64")]
 #[rustfmt::skip]
 static SERVED_HERE: &[Served] = &[
-    serve(SYS_rt_sigaction, Signal, |c, [_, action, ..]| Ok(programs::set_handler(c, action)))
+    serve(SYS_rt_sigaction, Signal, |c, [signal, action, ..]| Ok(programs::set_handler(c, signal, action)))
         .when(&[Test::is(0, ROUTINE_SIGNALS), Test::Given(1)]),
     serve(SYS_inotify_init, Watch, |c, _| watches::make_inotify(c, NONE))
         .only_if(|kernel| !kernel.lends_descriptors),

@@ -2,9 +2,9 @@
 //!
 //! - A thread is traced during an exec, so that [what it loads](super::image) is judged before it
 //!   runs.
-//! - A thread whose signal handler lacks `SA_RESTART` is traced until its next exec. A signal that
-//!   arrives before the broker has received a call would make that call fail with `EINTR`, even
-//!   `mkdir`. The tracer has such a call restarted, and leaves every other call as it is.
+//! - A thread that catches `SIGCHLD`, and has a handler without `SA_RESTART`, is traced until its
+//!   next exec. A signal that arrives before the broker has received a call would make that call
+//!   fail with `EINTR`, even `mkdir`. The tracer has such a call restarted, and no other.
 //!
 //! The broker's first thread is the tracer, because it collects every child's status.
 

@@ -149,6 +149,7 @@ def a_handler_without_sa_restart_interrupts_only_calls_that_wait() -> None:
         assert error_of(lambda: checked(libc.read(empty, ctypes.create_string_buffer(1), 1))) == "EINTR"
         assert error_of(lambda: checked(libc.open(b"p", 0))) == "EINTR"
 
+    libc.signal(signal.SIGCHLD, libc.getpid)  # With SA_RESTART.
     signal.signal(signal.SIGALRM, lambda *_: None)
     os.mkfifo("p")
     empty, _ = os.pipe()
@@ -323,6 +324,29 @@ def an_orphan_and_an_undumpable_process_are_served() -> None:
     os.mkfifo("p")
     assert status_of(in_child(leave)) == 0
     assert Path("p").read_text() == "alive"
+
+
+@case
+def a_childs_end_does_not_cut_a_write_short_unless_sigchld_is_caught() -> None:
+    def read_after_a_siblings_end() -> None:
+        os.close(writer)
+        while Path(f"/proc/{sibling}/stat").read_text().rsplit(") ")[1][0] != "Z":
+            time.sleep(0.01)
+        wait_until_asleep(parent)
+        while os.read(reader, 1 << 20):
+            pass
+
+    parent = os.getpid()
+    signal.signal(signal.SIGALRM, lambda *_: None)
+    for had_handler in (False, True):
+        if had_handler:
+            signal.signal(signal.SIGCHLD, signal.signal(signal.SIGCHLD, lambda *_: None))
+        reader, writer = os.pipe()
+        sibling = in_child(lambda: wait_until_asleep(parent))
+        child = in_child(read_after_a_siblings_end)
+        written = os.write(writer, bytes(1_000_000))
+        os.close(writer)
+        assert (status_of(child), status_of(sibling), written) == (0, 0, 1_000_000)
 
 
 @case

@@ -45,17 +45,26 @@ fn script_path(call: &Call, at: Arg, path: Arg) -> Result<Vec<u8>> {
     })
 }
 
-/// Has the caller traced if it is installing a handler without `SA_RESTART`.
+/// Has the caller traced if it is installing a handler without `SA_RESTART`, but only while it
+/// catches `SIGCHLD`. Even an ignored signal wakes a traced thread, so a child's end would cut short
+/// a `write` in a program that has no reason to expect that.
 #[cfg(target_arch = "x86_64")]
-pub fn set_handler(call: &Call, action: Arg) -> Reply {
-    let interrupts = |action: Vec<u8>| {
-        Arg::field(&action, 0).size() > libc::SIG_IGN
-            && Arg::field(&action, 1).int() & libc::SA_RESTART == 0
-    };
-    let profile = call.read(action, 16).is_ok_and(interrupts).then(|| call.profile());
-    let Some(Ok(profile)) = profile else { return Reply::Continue };
-    let (thread, process) = (call.thread, profile.process);
-    call.broker.tracer.ask(Request::Follow { call: call.id, thread, process });
+pub fn set_handler(call: &Call, signal: Arg, action: Arg) -> Reply {
+    let Ok(action) = call.read(action, 16) else { return Reply::Continue };
+    let (broker, thread, is_for_children) =
+        (call.broker, call.thread, signal.int() == libc::SIGCHLD);
+    let is_handler = Arg::field(&action, 0).size() > libc::SIG_IGN;
+    let interrupts = is_handler && Arg::field(&action, 1).int() & libc::SA_RESTART == 0;
+    if is_for_children && !is_handler && tracer::is_traced(broker, thread) {
+        broker.tracer.ask(Request::Repeat { call: call.id, thread });
+    } else if interrupts
+        && let Ok(profile) = call.profile()
+        && (is_for_children || profile.caught_signals & (1 << (libc::SIGCHLD - 1)) != 0)
+    {
+        broker.tracer.ask(Request::Follow { call: call.id, thread, process: profile.process });
+    } else {
+        return Reply::Continue;
+    }
     Reply::Later
 }
 
