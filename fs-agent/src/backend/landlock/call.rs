@@ -309,7 +309,7 @@ impl Caller for Call<'_> {
     }
 
     fn umask(&self) -> Result<Option<Mode>> {
-        Ok(Some(self.profile()?.umask))
+        Ok(Some(self.profile()?.umask.ok_or(Errno::SRCH)?))
     }
 
     fn terminal(&self) -> Result<Option<u64>> {

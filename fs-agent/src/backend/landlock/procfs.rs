@@ -27,7 +27,8 @@ pub(super) struct Procfs {
 #[derive(Debug)]
 pub(super) struct Profile {
     pub(super) program: BString,
-    pub(super) umask: Mode,
+    /// `None` once it has ended.
+    pub(super) umask: Option<Mode>,
     pub(super) process: Pid,
     pub(super) tracer: Option<Pid>,
     /// A bit for each signal that has a handler. The lowest is for signal 1.
@@ -120,7 +121,7 @@ impl Procfs {
         let name = field(&status, "Name")?.split_str("\\\\").map(|part| part.replace("\\n", "\n"));
         Ok(Profile {
             program: bstr::join("\\", name).into(),
-            umask: Mode::from_raw_mode(octal(field(&status, "Umask")?)?),
+            umask: field(&status, "Umask").and_then(octal).ok().map(Mode::from_raw_mode),
             process: Pid::from_raw(parse(field(&status, "Tgid")?)?).ok_or(Errno::SRCH)?,
             tracer: Pid::from_raw(parse(field(&status, "TracerPid")?)?),
             #[cfg(target_arch = "x86_64")]

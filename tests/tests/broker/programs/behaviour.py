@@ -350,6 +350,13 @@ def a_childs_end_does_not_cut_a_write_short_unless_sigchld_is_caught() -> None:
 
 
 @case
+def a_zombie_has_no_arguments() -> None:
+    child = in_child(lambda: None)
+    os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
+    assert Path(f"/proc/{child}/cmdline").read_bytes() == b""
+
+
+@case
 def a_group_can_be_signalled() -> None:
     leader = subprocess.Popen(["sleep", "999"], process_group=0)
     member = subprocess.Popen(["sleep", "999"], process_group=leader.pid)
