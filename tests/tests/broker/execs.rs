@@ -44,6 +44,25 @@ fn swapping_a_link_never_makes_a_denied_program_the_loader() {
 }
 
 #[test]
+fn a_child_of_the_broker_cannot_make_it_its_tracer() {
+    let project = Project::with(&[]);
+    let source = r#"#include <stdio.h>
+        #include <sys/ptrace.h>
+        #include <unistd.h>
+        int main(void) {
+            for (int broker = getppid(), orphan = 0; orphan < 2; orphan++) {
+                if (orphan && fork()) return 0;
+                while (getppid() != broker) usleep(1000);
+                dprintf(1, "%ld %m\n", ptrace(PTRACE_TRACEME, 0, 0, 0));
+            }
+            execl("/bin/grep", "grep", "TracerPid", "/proc/self/status", NULL);
+        }"#;
+    let program = compile(&project, "orphan", source);
+    let printed = output(project.launch(&deny_env()).command(&[program]));
+    assert_eq!(printed, "-1 Operation not permitted\n".repeat(2) + "TracerPid:\t0\n");
+}
+
+#[test]
 fn scripts_threads_and_tracers_run_programs_as_they_do_unconfined() {
     let project = Project::with(&[]);
     let script = put(&project, "execs.py", include_str!("programs/execs.py"));

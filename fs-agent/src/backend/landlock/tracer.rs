@@ -49,6 +49,8 @@ pub(super) struct Tracer {
     /// Readable when there is a new request.
     wake: OwnedFd,
     requests: Mutex<Vec<Request>>,
+    /// The threads that were seized, or started by one that was. Only they stop after an exec.
+    seized: Mutex<FxHashSet<Pid>>,
     /// The threads to let go of at their next stop.
     leaving: Mutex<FxHashSet<Pid>>,
     /// The threads whose latest call was waiting, and was rightly interrupted.
@@ -60,6 +62,7 @@ impl Tracer {
         Ok(Self {
             wake: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             requests: Mutex::default(),
+            seized: Mutex::default(),
             leaving: Mutex::default(),
             interrupted: Mutex::default(),
         })
@@ -82,6 +85,11 @@ impl Tracer {
         while lock(&self.leaving).contains(&thread) && start.elapsed() < RELEASE_TIMEOUT {
             std::thread::sleep(Duration::from_micros(200));
         }
+    }
+
+    /// For a thread that is not traced, or is about to be let go of.
+    pub(super) fn forget(&self, thread: Pid) {
+        lock(&self.seized).remove(&thread);
     }
 
     /// The error for a call that was waiting, as for a FIFO, when its caller got a signal.
@@ -116,10 +124,20 @@ impl Tracer {
             return Some(request);
         }
         let seize = |call, thread| {
-            broker.listener.is_waiting(call)
-                && trace::request(thread, trace::Request::Seize).is_ok()
+            let is_seized = broker.listener.is_waiting(call)
+                && trace::request(thread, trace::Request::Seize).is_ok();
+            if is_seized {
+                lock(&self.seized).insert(thread);
+            }
+            is_seized
         };
         let (call, outcome) = match request {
+            // It has made the broker its tracer with `PTRACE_TRACEME`.
+            Request::Exec { call, exec, is_traced: true }
+                if !lock(&self.seized).contains(&exec.thread) =>
+            {
+                (call, Err(Errno::PERM))
+            }
             Request::Exec { call, exec, is_traced } => {
                 if !is_traced && !seize(call, exec.thread) {
                     (call, broker.execs.add_untraced(broker, exec).map(|()| Reply::Continue))
@@ -158,6 +176,7 @@ impl Tracer {
     pub(super) fn take(&self, broker: &Arc<Broker>, thread: Pid, status: c_int) -> Option<c_int> {
         if !libc::WIFSTOPPED(status) {
             broker.execs.ended(thread);
+            self.forget(thread);
             lock(&self.leaving).remove(&thread);
             lock(&self.interrupted).remove(&thread);
             return Some(status);
@@ -170,8 +189,15 @@ impl Tracer {
             } else {
                 _ = signal::send(thread, libc::SIGKILL);
             }
-            lock(&self.leaving).retain(|&it| it != thread && Some(it) != former);
+            for id in former.into_iter().chain([thread]) {
+                self.forget(id);
+                lock(&self.leaving).remove(&id);
+            }
             return None;
+        }
+        if event == libc::PTRACE_EVENT_STOP {
+            // Only a seized thread stops in this way, and a new one does before it runs.
+            lock(&self.seized).insert(thread);
         }
         let is_job_stop = event == libc::PTRACE_EVENT_STOP && signal != libc::SIGTRAP;
         let delivered = if event == 0 { signal } else { 0 };
@@ -180,7 +206,10 @@ impl Tracer {
         }
         let mut leaving = lock(&self.leaving);
         let request = match leaving.remove(&thread) {
-            true => trace::Request::Detach(delivered),
+            true => {
+                self.forget(thread);
+                trace::Request::Detach(delivered)
+            }
             false if is_job_stop => trace::Request::Listen,
             false => trace::Request::Continue(delivered),
         };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rustix::io::Result;
+use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 
 use super::{Target, processes};
@@ -73,9 +73,16 @@ pub fn trace(call: &Call, request: Arg, pid: Arg) -> Outcome {
     let broker = call.broker;
     let is_ours = |it: &Pid| tracer::is_traced(broker, *it);
     match request.0 {
+        // The broker would become its tracer, with no stop after an exec.
+        TRACE_ME if broker.procfs.stat(call.thread)?.parent == Some(broker.id) => Err(Errno::PERM),
         TRACE_ME if is_ours(&call.thread) => {
             broker.tracer.ask(Request::Repeat { call: call.id, thread: call.thread });
             Ok(Reply::Later)
+        }
+        TRACE_ME => {
+            // Its parent may yet end, and leave it to the broker.
+            broker.tracer.forget(call.thread);
+            Ok(Reply::Continue)
         }
         ATTACH | SEIZE => {
             let reply = processes::trace(call, pid)?;
