@@ -5,7 +5,7 @@
 //! call instead. Every `ptrace` request is one.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use rustix::io::{Errno, Result};
@@ -60,10 +60,13 @@ pub(super) struct Execs {
     untraced: Mutex<Vec<Untraced>>,
     /// How many have ended with the death of their process.
     deaths: AtomicU64,
+    /// Shared by those who change a process's memory. No traced exec starts meanwhile.
+    writes: RwLock<()>,
 }
 
 impl Execs {
     pub(super) fn add_traced(&self, exec: Exec) {
+        let _no_writes = self.writes.write().unwrap_or_else(PoisonError::into_inner);
         lock(&self.traced).push(Arc::new(exec));
     }
 
@@ -153,14 +156,36 @@ impl Execs {
         process: Pid,
         mut read: impl FnMut() -> Result<T>,
     ) -> Result<T> {
-        let start = Instant::now();
-        while start.elapsed() < TIMEOUT {
+        retry(|| {
             let (deaths, result) = (self.deaths.load(Ordering::SeqCst), read());
-            if !self.is_unjudged(call, process) && deaths == self.deaths.load(Ordering::SeqCst) {
-                return result;
-            }
-            std::thread::sleep(Duration::from_micros(200));
-        }
-        Err(Errno::AGAIN)
+            (!self.is_unjudged(call, process) && deaths == self.deaths.load(Ordering::SeqCst))
+                .then_some(result)
+        })
     }
+
+    /// Calls `write`, which changes the memory of `process`, once that cannot forge the arguments
+    /// by which an exec is judged.
+    pub(super) fn write_judged<T>(
+        &self,
+        call: &Call,
+        process: Pid,
+        write: impl Fn() -> Result<T>,
+    ) -> Result<T> {
+        retry(|| {
+            let _no_execs = self.writes.read().unwrap_or_else(PoisonError::into_inner);
+            (!self.is_unjudged(call, process)).then(&write)
+        })
+    }
+}
+
+/// Repeats `attempt` until it has a result.
+fn retry<T>(mut attempt: impl FnMut() -> Option<Result<T>>) -> Result<T> {
+    let start = Instant::now();
+    while start.elapsed() < TIMEOUT {
+        if let Some(result) = attempt() {
+            return result;
+        }
+        std::thread::sleep(Duration::from_micros(200));
+    }
+    Err(Errno::AGAIN)
 }

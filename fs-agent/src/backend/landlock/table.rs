@@ -112,7 +112,7 @@ static SERVED: &[Served] = &[
     serve(SYS_pidfd_send_signal, Signal, |c, [fd, signal, ..]| processes::signal_by_fd(c, fd, signal)),
     serve(SYS_ptrace, Trace, |c, [request, pid, ..]| programs::trace(c, request, pid)),
     serve(SYS_process_vm_readv, Trace, memory::read),
-    serve(SYS_process_vm_writev, Trace, |c, [pid, ..]| processes::reach_into(c, pid)),
+    serve(SYS_process_vm_writev, Trace, memory::write),
     serve(SYS_pidfd_getfd, Trace, |c, [fd, ..]| processes::trace_by_fd(c, fd)),
     serve(SYS_prlimit64, Trace, |c, [pid, ..]| processes::trace(c, pid))
         .when(&[Test::Given(0), Test::Given(2)]),

@@ -52,6 +52,27 @@ data, copy = ctypes.create_string_buffer(b"memory"), ctypes.create_string_buffer
 vectors = [(ctypes.c_size_t * 2)(ctypes.addressof(it), 6) for it in (copy, data)]
 print(libc.process_vm_readv(os.getpid(), vectors[0], 1, vectors[1], 1, 0), copy.value, flush=True)
 
+
+def write_to_a_child() -> None:
+    """Two buffers go into one, and neither read-only memory nor unknown flags are accepted."""
+    def write(to: int, flags: int = 0) -> tuple[int, int]:
+        ctypes.set_errno(0)
+        ours = (ctypes.c_size_t * 4)(ctypes.addressof(data) + 3, 3, ctypes.addressof(data), 3)
+        counts = [ctypes.c_ulong(it) for it in (2, 1, flags)]
+        return libc.process_vm_writev(pid, ours, counts[0], (ctypes.c_size_t * 2)(to, 6), *counts[1:]), ctypes.get_errno()
+
+    wait, go = os.pipe()
+    if (pid := os.fork()) == 0:
+        os.read(wait, 1)
+        os._exit(copy.value != b"orymem")
+    code = ctypes.cast(libc.getpid, ctypes.c_void_p).value
+    print(write(ctypes.addressof(copy)), write(code), write(ctypes.addressof(copy), 1), flush=True)
+    os.write(go, b"x")
+    assert os.waitpid(pid, 0)[1] == 0
+
+
+write_to_a_child()
+
 # A shell catches SIGCHLD, and so does this process from here on.
 signal.signal(signal.SIGCHLD, lambda *_: None)
 shell = subprocess.Popen(["sh", "-c", "echo; read x; /bin/echo attached"], stdin=subprocess.PIPE, stderr=subprocess.PIPE, stdout=subprocess.PIPE)

@@ -1,4 +1,4 @@
-//! Reading another process's memory, which must not show a program that is about to be refused.
+//! Another process's memory, which must not be read or changed before its program is judged.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -85,28 +85,59 @@ fn outsiders_arguments(
     Ok(Vec::new())
 }
 
-/// `process_vm_readv`. If the call went on, the kernel could get to it at any later moment.
-pub fn read(call: &Call, [pid, local, locals, remote, remotes, flags]: [Arg; 6]) -> Outcome {
+/// `process_vm_readv`.
+pub fn read(call: &Call, arguments: [Arg; 6]) -> Outcome {
+    copy(call, arguments, |local, remote| (remote, local))
+}
+
+/// `process_vm_writev`.
+pub fn write(call: &Call, arguments: [Arg; 6]) -> Outcome {
+    copy(call, arguments, |local, remote| (local, remote))
+}
+
+/// The source or the destination of a copy.
+struct Buffers {
+    process: Pid,
+    thread: Pid,
+    /// Last first.
+    parts: Vec<(Arg, usize)>,
+}
+
+/// If the call went on, the kernel could get to it at any later moment. `order` puts the source first.
+fn copy(
+    call: &Call,
+    [pid, local, locals, remote, remotes, flags]: [Arg; 6],
+    order: fn(Buffers, Buffers) -> (Buffers, Buffers),
+) -> Outcome {
     let reply = processes::reach_into(call, pid)?;
-    if pid.int() <= 0 || !flags.is_null() || locals.0.max(remotes.0) > messages::VECTORS_MAX as u64
-    {
+    if pid.int() <= 0 {
         // The kernel finds the error, or has nothing to copy.
         return Ok(reply);
     }
-    let (broker, thread) = (call.broker, processes::named(call, pid)?.ok_or(Errno::PERM)?);
-    let process = broker.procfs.profile(thread).map_err(|_| Errno::SRCH)?.process;
-    let mut to = messages::vectors(call, local, locals.size())?;
-    let mut from = messages::vectors(call, remote, remotes.size())?;
+    if !flags.is_null() || locals.0.max(remotes.0) > messages::VECTORS_MAX as u64 {
+        return Err(Errno::INVAL);
+    }
+    let (broker, other) = (call.broker, processes::named(call, pid)?.ok_or(Errno::PERM)?);
+    let buffers = |thread, at, count: Arg| -> Result<Buffers> {
+        let process = broker.procfs.profile(thread).map_err(|_| Errno::SRCH)?.process;
+        Ok(Buffers { process, thread, parts: messages::vectors(call, at, count.size())? })
+    };
+    let (mut source, mut destination) =
+        order(buffers(call.thread, local, locals)?, buffers(other, remote, remotes)?);
     let mut copied = 0;
     loop {
-        to.retain(|part| part.1 > 0);
-        from.retain(|part| part.1 > 0);
-        let (Some(to), Some(from)) = (to.last_mut(), from.last_mut()) else { break };
+        destination.parts.retain(|part| part.1 > 0);
+        source.parts.retain(|part| part.1 > 0);
+        let (Some(to), Some(from)) = (destination.parts.last_mut(), source.parts.last_mut()) else {
+            break;
+        };
         let mut piece = vec![0; to.1.min(from.1).min(PIECE_MAX)];
-        let peek = || broker.procfs.peek(thread, from.0.0, &mut piece);
-        let step = broker.execs.read_judged(call, process, peek).and_then(|size| {
-            call.confirmed()?;
-            broker.procfs.poke(call.thread, to.0.0, &piece[..size])
+        let peek = || broker.procfs.peek(source.thread, from.0.0, &mut piece);
+        let step = broker.execs.read_judged(call, source.process, peek).and_then(|size| {
+            broker.execs.write_judged(call, destination.process, || {
+                call.confirmed()?;
+                broker.procfs.poke(destination.thread, to.0.0, &piece[..size])
+            })
         });
         let size = if copied == 0 { step? } else { step.unwrap_or(0) };
         copied += size;
