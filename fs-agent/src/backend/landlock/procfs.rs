@@ -132,7 +132,8 @@ impl Procfs {
     }
 
     pub(super) fn stat(&self, thread: Pid) -> Result<Stat> {
-        let stat = self.read(thread, format_args!("stat"))?;
+        // The `stat` one level up adds together the times of all threads.
+        let stat = self.read(thread, format_args!("task/{thread}/stat"))?;
         // The name comes first, and may hold anything.
         let (_, rest) = stat.rsplit_once_str(") ").ok_or(Errno::SRCH)?;
         let [state, parent, group, _, terminal, .., user_ticks] =
@@ -239,4 +240,19 @@ pub(super) fn parse<T: FromStr>(digits: &[u8]) -> Result<T> {
 
 pub(super) fn octal(digits: &[u8]) -> Result<u32> {
     digits.to_str().ok().and_then(|digits| u32::from_str_radix(digits, 8).ok()).ok_or(Errno::INVAL)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_is_not_credited_with_the_time_of_another() {
+        let procfs = Procfs::open().unwrap();
+        let ticks = || procfs.stat(rustix::thread::gettid()).unwrap().user_ticks;
+        while ticks() < 10 {
+            (0..100_000).for_each(|turn| _ = std::hint::black_box(turn));
+        }
+        assert!(std::thread::scope(|scope| scope.spawn(ticks).join().unwrap()) < 10);
+    }
 }
