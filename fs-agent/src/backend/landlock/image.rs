@@ -5,6 +5,7 @@
 //! left of it is its `#!` line, at the start of the arguments. So those must begin as predicted.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 
 use bstr::ByteSlice;
 use fs_common::rules::{Operation, Reason};
@@ -24,6 +25,8 @@ const WORDS_MAX: usize = 2 * SCRIPTS_MAX;
 const BYTES_MAX: usize = SCRIPTS_MAX * LINE_MAX;
 /// Where the kernel lists the interpreters of further formats.
 const FORMATS: &str = "/proc/sys/fs/binfmt_misc";
+/// An ELF header's `e_machine` for this processor.
+const MACHINE: u16 = if cfg!(target_arch = "x86_64") { libc::EM_X86_64 } else { libc::EM_AARCH64 };
 
 /// How the arguments of a new program will begin, if the files that were judged are loaded.
 #[derive(Debug)]
@@ -32,8 +35,16 @@ pub(super) struct Prediction {
     start: Vec<u8>,
     /// Whether no word follows.
     is_whole: bool,
-    /// The path by which the kernel opens the file that is not a script.
-    last_path: Vec<u8>,
+    last: LastFile,
+}
+
+/// The file that is not a script.
+#[derive(Debug)]
+struct LastFile {
+    /// The path by which the kernel opens it.
+    path: Vec<u8>,
+    /// Whether it is something other than a program for this processor.
+    is_foreign: bool,
 }
 
 impl Prediction {
@@ -54,8 +65,8 @@ impl Prediction {
         if words.is_empty() {
             words.push(Vec::new());
         }
-        let last_path = add_interpreters(call, program, path, &mut words)?;
-        Ok(Self { start: joined(&words), is_whole, last_path })
+        let last = add_interpreters(call, program, path, &mut words)?;
+        Ok(Self { start: joined(&words), is_whole, last })
     }
 
     fn matches(&self, found: &[u8]) -> bool {
@@ -65,9 +76,13 @@ impl Prediction {
 
     /// Whether the judged file was handed to an interpreter that is registered with the kernel.
     fn matches_format(&self, call: &Call, found: &[u8]) -> bool {
+        if !Path::new(FORMATS).join("status").exists() {
+            // A container has the host's interpreters, but not the list of them.
+            return self.last.is_foreign && found.split_str("\0").nth(1) == Some(&self.last.path);
+        }
         let matches = |entry: Vec<u8>| {
             let path = entry.lines().find_map(|line| line.strip_prefix(b"interpreter "))?;
-            let mut words = vec![path.to_vec(), self.last_path.clone()];
+            let mut words = vec![path.to_vec(), self.last.path.clone()];
             add_interpreters(call, &find(call, path).ok()?, path, &mut words).ok()?;
             found.starts_with(&joined(&words)).then_some(())
         };
@@ -84,13 +99,13 @@ fn find<'a>(call: &'a Call, path: &[u8]) -> Result<Found<'a>> {
     call.proxy().find(call.path_from(Arg::new(libc::AT_FDCWD), path.into())?.location(), true)
 }
 
-/// Changes `words` as the kernel does for each script on the way. Returns the last file's path.
+/// Changes `words` as the kernel does for each script on the way.
 fn add_interpreters(
     call: &Call,
     program: &Found,
     path: &[u8],
     words: &mut Vec<Vec<u8>>,
-) -> Result<Vec<u8>> {
+) -> Result<LastFile> {
     let (mut path, mut interpreter) = (path.to_vec(), None);
     for _ in 0..SCRIPTS_MAX {
         let file = interpreter.as_ref().unwrap_or(program);
@@ -104,7 +119,10 @@ fn add_interpreters(
         })?;
         let mut start = [0; LINE_MAX];
         rustix::io::pread(contents.as_fd(), &mut start, 0)?;
-        let Some((name, argument)) = script_line(&start) else { break };
+        let Some((name, argument)) = script_line(&start) else {
+            let is_native = start.starts_with(b"\x7fELF") && start[18..20] == MACHINE.to_ne_bytes();
+            return Ok(LastFile { path, is_foreign: !is_native });
+        };
         let script = std::mem::replace(&mut path, name.to_vec());
         words.splice(
             ..1,
@@ -112,7 +130,7 @@ fn add_interpreters(
         );
         interpreter = Some(find(call, name)?);
     }
-    Ok(path)
+    Ok(LastFile { path, is_foreign: false })
 }
 
 /// The interpreter and its argument, exactly as the kernel's `load_script` finds them.
