@@ -1,7 +1,5 @@
 //! Works out the run that a registration adds a cgroup to, and what it inherits.
 
-use jiff::Timestamp;
-
 use super::blobs::Blob;
 use super::registry::Registry;
 use super::run::{Run, RunId};
