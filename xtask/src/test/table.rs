@@ -43,6 +43,7 @@ pub const TOOLS: &[Need] = &[
     ("/usr/share/doc/python3-venv", "python3-venv"),
     ("setpriv", "util-linux"),
     ("script", "bsdutils"),
+    ("/usr/share/doc/busybox-static", "busybox-static"),
     ("rsync", "rsync"),
     ("setfacl", "acl"),
     ("setfattr", "attr"),
@@ -62,7 +63,6 @@ const DOCKER: &[Need] = &[
     ("runc", "runc"),
     // The guest's kernel has AppArmor, so Docker loads a profile.
     ("apparmor_parser", "apparmor"),
-    ("/usr/share/doc/busybox-static", "busybox-static"),
 ];
 
 #[derive(Clone, Copy)]
