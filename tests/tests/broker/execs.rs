@@ -37,7 +37,8 @@ fn a_tracer_in_the_run_does_not_get_a_denied_program_past_its_exec_stop() {
 
 #[test]
 fn swapping_a_link_never_makes_a_denied_program_the_loader() {
-    let build = r#"echo "void _start(void) { syscall(1, 1, \"$d\", 4); syscall(1, 1, (char[]){10}, 1); syscall(60, 0); }" |
+    // Linux 6.1 cannot load a loader that has no writable data.
+    let build = r#"echo "int data = 1; void _start(void) { syscall(1, 1, \"$d\", 4); syscall(1, 1, (char[]){10}, 1); syscall(60, 0); }" |
         cc -w -static -nostartfiles -o $d/x -x c -
         echo 'int main() {}' | cc -Wl,--dynamic-linker=link/x -o main -x c -"#;
     only_the_allowed_one_runs(build, &["./main"]);

@@ -15,7 +15,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { SECONDS_MAX = 20, ENOUGH = 3 };
+enum { SECONDS_FOR_A_RUN = 120, SECONDS_FOR_KILLS = 10, ENOUGH = 3 };
 static char path[64], **words;
 
 static void *change(void *unused) {
@@ -34,7 +34,8 @@ int main(int argc, char **argv) {
   words = argv;
   strcpy(path, argv[1]);
   pthread_create(&thread, NULL, change, NULL);
-  for (time_t start = time(NULL); !ran || (killed < ENOUGH && time(NULL) < start + SECONDS_MAX);) {
+  time_t start = time(NULL);
+  while ((!ran || killed < ENOUGH) && time(NULL) < start + (ran ? SECONDS_FOR_KILLS : SECONDS_FOR_A_RUN)) {
     int status;
     pid_t child = vfork();
     if (!child) {
