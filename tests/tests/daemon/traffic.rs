@@ -73,7 +73,9 @@ fn converse(project: &Project) {
     for (op, path) in [("list", "."), ("list", "absent"), ("open", "src/a.c"), ("open", ".env")] {
         ask(op, &json!({"run": "talk", "path": path})).unwrap();
     }
-    ask("flush", &Value::Null).unwrap();
+    for op in ["flush", "git_history"] {
+        ask(op, &Value::Null).unwrap();
+    }
     project.sh(&format!(
         "{program} revoke talk; {program} runs; {program} release talk-kid; {program} release talk
          ! {program} release talk"
