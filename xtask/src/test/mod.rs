@@ -1,6 +1,7 @@
 //! `cargo xtask test`: every check and test, on this machine and in guests.
 
 mod git;
+mod guests;
 mod lint;
 pub mod plan;
 mod table;
@@ -15,13 +16,13 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
+use self::guests::Guests;
 use self::plan::{Plan, Step};
 use self::table::{Place, Suite};
 use self::tally::{Counts, Tally};
 use crate::cargo::{self, Executable};
 use crate::dist::{self, Dist};
 use crate::process::{Run, command};
-use crate::vm::{self, Guest};
 use crate::{demo, host};
 
 /// The ordinary user, and its group.
@@ -49,7 +50,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
             && (*place != Place::User || host::is_root())
     };
     let mut tally = Tally::default();
-    let mut executables = None;
+    let (mut executables, mut guests) = (None, Guests::default());
     for place in Place::value_variants().iter().copied().filter(is_wanted) {
         if place == Place::Lint {
             if options.filter.is_none() {
@@ -61,10 +62,11 @@ pub fn run(options: &Options) -> Result<ExitCode> {
             Some(built) => built,
             None => executables.insert(cargo::build_tests()?),
         };
-        if let Err(error) = run_in(place, options, executables, &mut tally) {
+        if let Err(error) = run_in(place, options, executables, &mut guests, &mut tally) {
             tally.step(place.to_string(), || Err(error));
         }
     }
+    guests.run(&mut tally);
     println!("\n{tally}");
     let total = tally.total();
     ensure!(total.passed + total.failed > 0, "no test matches");
@@ -134,10 +136,12 @@ fn steps(place: Place, options: &Options, executables: &[Executable]) -> Result<
     Ok(steps)
 }
 
+/// Runs the steps of `place`, or leaves them to `guests`.
 fn run_in(
     place: Place,
     options: &Options,
     executables: &[Executable],
+    guests: &mut Guests,
     tally: &mut Tally,
 ) -> Result<()> {
     if place == Place::Native && options.filter.is_none() && options.selects("demo") {
@@ -156,23 +160,10 @@ fn run_in(
     };
     let plan = Plan { place, agent, package, steps };
     match place.guest() {
-        Some(guest) => run_in_guest(guest, &plan, &options.extra, tally),
+        Some(guest) => guests.add(guest, plan, &options.extra),
         None if place == Place::User => run_as_nobody(plan, executables, tally),
         None => plan.run(tally, |_| Ok(())),
     }
-}
-
-fn run_in_guest(guest: Guest, plan: &Plan, extra: &[OsString], tally: &mut Tally) -> Result<()> {
-    let folder = tempfile::tempdir()?;
-    let guest = Guest {
-        share: Some(folder.path().into()),
-        timeout: plan::seconds_per_step() * (plan.steps.len() as u64 + 1),
-        visible: extra.iter().map(PathBuf::from).collect(),
-        ..guest
-    };
-    plan.delegate(folder.path(), tally, || {
-        guest.run_to_success(&command!(vm::XTASK, "run-plan", folder.path()))
-    })
 }
 
 /// The checkout may be closed to other users, as `/root` is, so this one runs copies.

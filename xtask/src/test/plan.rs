@@ -43,7 +43,7 @@ impl Step {
 
 /// A day for the long runs, and otherwise enough for a slow machine that emulates.
 pub fn seconds_per_step() -> u64 {
-    if std::env::var_os("FS_AGENT_TEST_LONG").is_some() { 24 * 3600 } else { 900 }
+    if std::env::var_os("FS_AGENT_TEST_LONG").is_some() { 24 * 3600 } else { 1800 }
 }
 
 impl Plan {

@@ -107,12 +107,18 @@ impl Guest {
         Ok(())
     }
 
-    /// Runs `command` in the current folder, shows its output as it comes, and returns its status.
-    fn run(&self, command: Vec<OsString>) -> Result<u8> {
+    /// Gets the packages and the kernel that this guest needs.
+    pub fn install(&self) -> Result<()> {
         host::require(NEEDS)?;
         if self.systemd {
             host::require(&[(init::SYSTEMD, "systemd"), ("dbus-daemon", "dbus")])?;
         }
+        Kernel::get(self.kernel).map(drop)
+    }
+
+    /// Runs `command` in the current folder, shows its output as it comes, and returns its status.
+    fn run(&self, command: Vec<OsString>) -> Result<u8> {
+        self.install()?;
         let kernel = Kernel::get(self.kernel)?;
         let share = self.share.as_ref().map(|folder| {
             fs::canonicalize(folder).with_context(|| format!("cannot share {}", folder.display()))
