@@ -20,6 +20,10 @@ const BATCH_SIZE: usize = 3;
 
 /// Does the child's work, if this is the child.
 fn is_child() -> bool {
+    is_child_with(config)
+}
+
+fn is_child_with(config: impl Fn(&Path) -> Config) -> bool {
     let Some(folder) = std::env::var_os(FOLDER) else { return false };
     if let Ok(url) = std::env::var(JOURNAL) {
         let pipeline = start(&sending_to(&url, folder.as_ref()));
@@ -115,6 +119,27 @@ fn while_events_are_added_and_moved_to_the_main_file() {
         drop(pipeline);
         inject(template.path(), None, holds_the_rules(earlier));
     }
+}
+
+#[test]
+fn while_old_events_are_evicted() {
+    let config = |folder: &Path| small(config(folder));
+    if is_child_with(config) {
+        return;
+    }
+    // The log is filled under the default limit, so the child finds it past its own.
+    let template = tempfile::tempdir().unwrap();
+    let (roomy, mut earlier) = (super::config(template.path()), 0);
+    while roomy.log.metadata().map_or(0, |it| it.len()) < 1 << 20 {
+        assert!(store(&start(&roomy), refusals("earlier", 300)));
+        run_sql(&roomy, "PRAGMA wal_checkpoint(TRUNCATE)");
+        earlier += 300;
+    }
+    inject(template.path(), None, |folder, printed| {
+        holds_the_rules(earlier)(folder, printed);
+        let is_finished = printed.contains("first stored") && printed.contains("second stored");
+        assert!(!is_finished || recorded_and_lost(&logged(&config(folder))).1 > 0);
+    });
 }
 
 #[test]
