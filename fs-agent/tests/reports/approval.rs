@@ -1,5 +1,6 @@
 //! Nothing that can change `fs-agent.toml` can widen the next run.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use fs_agent::policy::Policy;
@@ -292,4 +293,37 @@ fn the_users_own_text_outlasts_what_runs_do_to_the_file() {
         let saved = said.split_once("saved as ").unwrap().1.split_once(')').unwrap().0;
         assert_eq!(std::fs::read_to_string(saved).unwrap(), text);
     }
+}
+
+#[test]
+fn an_approval_is_stored_or_changes_nothing_whichever_write_fails() {
+    let mut statuses = BTreeSet::new();
+    for call in ["write", "fsync", "/^rename", "/^mkdir"] {
+        for fault in ["error=ENOSPC", "error=EIO", "signal=KILL"] {
+            for nth in 1.. {
+                let project = known();
+                project.write("fs-agent.toml", "deny = ['notes']");
+                let strace = format!("strace -o ../trace -einject={call}:{fault}:when={nth}");
+                let outcome = project.sh(&format!(r#"{strace} "$0" policy approve || exit"#));
+                let trace = std::fs::read_to_string(project.path("trace")).unwrap();
+                let Some(hit) = trace.lines().find(|it| {
+                    it.contains("INJECTED") || it.ends_with("= ?") && !it.starts_with("exit")
+                }) else {
+                    break;
+                };
+                let is_stored = project.sh("run cat .env").status == 0;
+                project.is_refused("run cat notes");
+                // A kill, or a failure to print, leaves the user with no answer either way.
+                if fault != "signal=KILL" && !hit.starts_with("write(1,") {
+                    let is_unsynced =
+                        outcome.error.contains("was replaced") && !outcome.error.contains(".toml");
+                    assert_eq!(is_stored, outcome.status == 0 || is_unsynced, "{hit}: {outcome:?}");
+                    assert!(is_stored || outcome.error.contains("os error"), "{hit}: {outcome:?}");
+                }
+                statuses.insert(outcome.status);
+                project.passes("agent policy approve; run cat .env");
+            }
+        }
+    }
+    assert!(statuses.contains(&2) && statuses.contains(&137), "{statuses:?}");
 }

@@ -31,8 +31,9 @@ pub(super) fn approve(
     // A damaged one is simply replaced.
     let old = approval.read().and_then(|old| old.policy()).ok();
     let diff = old.and_then(|old| Diff::new(&old, &policy).ok());
-    let kept = approval.keep(&policy, Some(&text), Consent::Explicit);
-    kept.and_then(|()| approval.save_text(&text)).context("cannot record the approval")?;
+    // The record comes last, so that no failure leaves the policy approved.
+    let keep = |()| approval.keep(&policy, Some(&text), Consent::Explicit);
+    approval.save_text(&text).and_then(keep).context("cannot record the approval")?;
 
     let mut report = format!("approved {} for {}\n", policy.version(), shown(project.nearest()));
     if let Some(diff) = diff.filter(|diff| !diff.widenings.is_empty()) {

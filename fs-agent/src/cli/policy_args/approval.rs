@@ -10,6 +10,7 @@ use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::shown;
 use crate::confinement::User;
 use crate::policy::Policy;
 
@@ -176,7 +177,12 @@ fn replace(path: &Path, text: &str) -> io::Result<()> {
         fs::rename(&draft, path)
     };
     write().inspect_err(|_| _ = fs::remove_file(&draft))?;
-    File::open(folder)?.sync_all()
+    File::open(folder).and_then(|folder| folder.sync_all()).map_err(|error| {
+        io::Error::other(format!(
+            "{} was replaced, but may not survive a crash: {error}",
+            shown(path)
+        ))
+    })
 }
 
 fn digest(text: &str) -> String {
