@@ -21,7 +21,7 @@ const RUN_ELSEWHERE: &[(&str, &str, &str)] = &[
     ("cargo xtask demo", "xtask/src/test/mod.rs", "demo::show("),
     ("cargo xtask dist", "xtask/src/test/mod.rs", "dist::build()"),
     ("cargo xtask test", ".ci/run", "cargo xtask test"),
-    ("cargo xtask vm", "xtask/src/test/mod.rs", "guest.run_to_success("),
+    ("cargo xtask vm", "xtask/src/test/guests.rs", "guest.run_to_success("),
     ("fs-agent events --follow", "tests/tests/events/command.rs", "\"--follow\""),
     ("fs-agent events --run", "tests/tests/events/command.rs", "\"--run\""),
     ("fs-agent register", "tests/tests/service", "fs-agent register"),
